@@ -1,6 +1,10 @@
 package frames
 
-import "time"
+import (
+	"time"
+
+	"github.com/weft/weft/internal/clock"
+)
 
 // A stopwatch returns the time since it was made.
 type stopwatch func() time.Duration
@@ -8,8 +12,7 @@ type stopwatch func() time.Duration
 // newStopwatch is a variable for tests on a fake clock.
 var newStopwatch = systemStopwatch
 
-// goStopwatch runs on Go's monotonic clock, which testing/synctest can fake.
-func goStopwatch() stopwatch {
-	start := time.Now()
-	return func() time.Duration { return time.Since(start) }
+func systemStopwatch() stopwatch {
+	start := clock.Now()
+	return func() time.Duration { return clock.Now() - start }
 }

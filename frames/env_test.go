@@ -49,6 +49,12 @@ func newEnv(t *testing.T, config weft.Config) *env {
 	return &env{T: t, ctx: ctx, config: config}
 }
 
+// goStopwatch runs on Go's own clock, which testing/synctest fakes on every system.
+func goStopwatch() stopwatch {
+	start := time.Now()
+	return func() time.Duration { return time.Since(start) }
+}
+
 // simulate runs a test on a simulated network and a fake clock.
 func simulate(t *testing.T, test func(*env)) {
 	defer fabric.Store(nil)

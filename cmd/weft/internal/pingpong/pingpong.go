@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/cmd/weft/internal/clock"
+	"github.com/weft/weft/internal/clock"
 )
 
 const (

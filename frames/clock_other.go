@@ -1,5 +1,0 @@
-//go:build !windows
-
-package frames
-
-func systemStopwatch() stopwatch { return goStopwatch() }
