@@ -9,11 +9,10 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/signal"
-	"slices"
-	"syscall"
 	"text/tabwriter"
 	"time"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 var (
@@ -47,13 +46,7 @@ func main() {
 			os.Exit(2)
 		}
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, flag.Arg(0))
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "adapter:", err)
-		os.Exit(1)
-	}
+	harness.Main(func(ctx context.Context) error { return run(ctx, flag.Arg(0)) })
 }
 
 func run(ctx context.Context, host string) error {
@@ -106,12 +99,7 @@ func (m machine) measure(ctx context.Context, p peer, j job) (ours, theirs float
 		}
 		all[0], all[1] = append(all[0], ours), append(all[1], theirs)
 	}
-	return median(all[0]), median(all[1]), nil
-}
-
-func median(v []float64) float64 {
-	slices.Sort(v)
-	return (v[len(v)/2] + v[(len(v)-1)/2]) / 2
+	return harness.Median(all[0]), harness.Median(all[1]), nil
 }
 
 // The ports, as offsets from -port.

@@ -9,8 +9,9 @@ import (
 	"io"
 	"net"
 	"os"
-	"os/exec"
 	"time"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 // peer is the far end. A perftest server serves one run, with the client's
@@ -25,16 +26,13 @@ func (m machine) startServer(ctx context.Context, j job) (stop func(), err error
 	if err := j.check(); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	cmd := exec.CommandContext(ctx, comparisons[j.Row].program, m.perftestArgs(j)...)
-	cmd.Stderr = os.Stderr
-	if err := cmd.Start(); err != nil {
-		cancel()
+	p, err := harness.Command{Line: m.perftestLine(j)}.Start(ctx)
+	if err != nil {
 		return nil, err
 	}
 	return func() {
-		cancel()
-		_ = cmd.Wait() // the client has its result, or its own error
+		p.Stop(0)
+		fmt.Fprint(os.Stderr, &p.Log)
 	}, nil
 }
 
@@ -64,9 +62,8 @@ func (m machine) serve(ctx context.Context, host string) error {
 		return err
 	}
 	defer l.Close()
-	weft := exec.CommandContext(ctx, m.weft, "serve", "--provider", "verbs", "--listen", address(host, weftPort))
-	weft.Stderr = os.Stderr
-	if err := weft.Start(); err != nil {
+	server, err := harness.Command{Line: []string{m.weft, "serve", "--provider", "verbs", "--listen", address(host, weftPort)}, Show: true}.Start(ctx)
+	if err != nil {
 		return err
 	}
 	go func() {
@@ -81,7 +78,7 @@ func (m machine) serve(ctx context.Context, host string) error {
 		}
 	}()
 	fmt.Printf("On the other machine, run: go run ./bench/adapter -port %d %s\n", *port, host)
-	if err := weft.Wait(); ctx.Err() == nil {
+	if _, err := server.Wait(); ctx.Err() == nil {
 		return errors.Join(errors.New("weft serve ended"), err)
 	}
 	return nil

@@ -8,26 +8,15 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 // machine is this one: its weft command, and its first active port.
 type machine struct{ weft, device, port, addr string }
-
-// output runs a program to its end, and returns its standard output.
-func output(ctx context.Context, program string, args ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, program, args...)
-	var stderr strings.Builder
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		err = fmt.Errorf("%s: %w\n%s%s", cmd, err, out, &stderr)
-	}
-	return string(out), err
-}
 
 func findMachine(ctx context.Context) (m machine, cleanup func(), err error) {
 	for _, c := range comparisons {
@@ -41,8 +30,7 @@ func findMachine(ctx context.Context) (m machine, cleanup func(), err error) {
 	}
 	cleanup = func() { _ = os.RemoveAll(dir) }
 	if m.weft = *weftPath; m.weft == "" {
-		m.weft = filepath.Join(dir, "weft")
-		_, err = output(ctx, "go", "build", "-o", m.weft, "github.com/weft/weft/cmd/weft")
+		m.weft, err = harness.BuildWeft(ctx, dir)
 	}
 	if err == nil {
 		err = m.findPort(ctx)
@@ -54,7 +42,7 @@ func findMachine(ctx context.Context) (m machine, cleanup func(), err error) {
 }
 
 func (m *machine) findPort(ctx context.Context) error {
-	out, failure := output(ctx, m.weft, "info", "--provider", "verbs", "--json")
+	out, failure := harness.Run(ctx, m.weft, "info", "--provider", "verbs", "--json")
 	var info struct {
 		Reason  string
 		Devices []struct{ Details map[string]string }
@@ -100,12 +88,12 @@ func (m machine) runWeft(ctx context.Context, p peer, j job) (figure, perSecond 
 	ctx, cancel := context.WithTimeout(ctx, runLimit())
 	defer cancel()
 	c := comparisons[j.Row]
-	args := []string{"perf", c.test, "--provider", "verbs", "--json", "--op", c.op,
+	args := []string{m.weft, "perf", c.test, "--provider", "verbs", "--json", "--op", c.op,
 		"--size", strconv.Itoa(j.Size), "--window", strconv.Itoa(j.Window), "--time", length.String(), "--spin", spin.String()}
 	if p.weft != "" {
 		args = append(args, p.weft)
 	}
-	out, err := output(ctx, m.weft, args...)
+	out, err := harness.Run(ctx, args...)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -123,10 +111,10 @@ func (m machine) runWeft(ctx context.Context, p peer, j job) (figure, perSecond 
 	return row.MB, row.Msgs, nil
 }
 
-// perftestArgs are the same for both ends, to which the client adds the host. Like
+// perftestLine is the same for both ends, to which the client adds the host. Like
 // weft, they connect through rdma_cm, which iWARP needs.
-func (m machine) perftestArgs(j job) []string {
-	args := []string{"--rdma_cm", "--CPU-freq", "-d", m.device, "-i", m.port,
+func (m machine) perftestLine(j job) []string {
+	args := []string{comparisons[j.Row].program, "--rdma_cm", "--CPU-freq", "-d", m.device, "-i", m.port,
 		"-p", strconv.Itoa(*port + perftestPort), "-s", strconv.Itoa(j.Size), "-n", strconv.Itoa(j.Iters)}
 	if !comparisons[j.Row].isLatency() {
 		args = append(args, "--noPeak", "-t", strconv.Itoa(j.Window))
@@ -146,7 +134,7 @@ func (m machine) runPerftest(ctx context.Context, p peer, j job) (float64, error
 	// The server gives no sign of being ready, and turns the client away until it is.
 	for pause := 500 * time.Millisecond; ; pause *= 2 {
 		time.Sleep(pause)
-		out, err := output(ctx, c.program, append(m.perftestArgs(j), p.host)...)
+		out, err := harness.Run(ctx, append(m.perftestLine(j), p.host)...)
 		if err == nil {
 			return parsePerftest(out, c.isLatency())
 		}

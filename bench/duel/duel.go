@@ -9,13 +9,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"text/tabwriter"
 	"time"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 // Duel describes a benchmark.
@@ -63,18 +63,7 @@ func (d *Duel) Main() {
 		flag.Usage()
 		os.Exit(2)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := d.Run(ctx, os.Stdout, o)
-	stop()
-	exit(err)
-}
-
-func exit(err error) {
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	os.Exit(0)
+	harness.Main(func(ctx context.Context) error { return d.Run(ctx, os.Stdout, o) })
 }
 
 // Options say how to measure.
@@ -84,10 +73,11 @@ type Options struct {
 	Cores []string      // the server's and the client's; nil leaves them to the kernel
 }
 
-// Run measures every case and writes a table. A missed target is no error.
+// Run measures every case and writes a table. If a target is missed, it returns harness.ErrMissed.
 func (d *Duel) Run(ctx context.Context, w io.Writer, o Options) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	defer table.Flush()
+	var verdicts harness.Verdicts
 	fmt.Fprintf(table, "case\tcontender\tmedian\tall runs\tspeed over %s\ttarget\n", d.Contenders[0])
 	for i, c := range d.Cases {
 		steps := make([][]float64, len(d.Contenders))
@@ -101,29 +91,22 @@ func (d *Duel) Run(ctx context.Context, w io.Writer, o Options) error {
 			}
 		}
 		for k, contender := range d.Contenders {
-			fmt.Fprintln(table, c.row(contender, steps[k], steps[0]))
+			fmt.Fprintln(table, c.row(&verdicts, contender, steps[k], steps[0]))
 		}
 	}
-	return nil
+	return verdicts.Err()
 }
 
 // row judges a contender by the seconds that a step took in each run.
-func (c Case) row(contender string, steps, baseline []float64) string {
+func (c Case) row(v *harness.Verdicts, contender string, steps, baseline []float64) string {
 	unit, figure := "µs", func(seconds float64) float64 { return seconds * 1e6 }
 	if c.Bytes > 0 {
 		unit, figure = "MB/s", func(seconds float64) float64 { return float64(c.Bytes) / 1e6 / seconds }
 	}
 	a, b := figure(slices.Min(steps)), figure(slices.Max(steps))
-	speed, verdict := median(baseline)/median(steps), ""
-	if target, ok := c.Targets[contender]; ok && speed >= target {
-		verdict = fmt.Sprintf("at least %g x: met", target)
-	} else if ok {
-		verdict = fmt.Sprintf("at least %g x: MISSED", target)
+	speed, verdict := harness.Median(baseline)/harness.Median(steps), ""
+	if target, ok := c.Targets[contender]; ok {
+		verdict = fmt.Sprintf("at least %g x: %s", target, v.Judge(speed >= target))
 	}
-	return fmt.Sprintf("%s\t%s\t%.1f %s\t%.1f to %.1f\t%.2f x\t%s", c.Name, contender, figure(median(steps)), unit, min(a, b), max(a, b), speed, verdict)
-}
-
-func median(v []float64) float64 {
-	v = slices.Sorted(slices.Values(v))
-	return (v[(len(v)-1)/2] + v[len(v)/2]) / 2
+	return fmt.Sprintf("%s\t%s\t%.1f %s\t%.1f to %.1f\t%.2f x\t%s", c.Name, contender, figure(harness.Median(steps)), unit, min(a, b), max(a, b), speed, verdict)
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 var broken = Duel{
@@ -38,9 +40,10 @@ func TestRow(t *testing.T) {
 		{1000, "b", "|b|500.0 MB/s|125.0 to 1000.0|2.00 x|at least 2.5 x: MISSED"},
 		{0, "c", "|c|2.0 µs|1.0 to 8.0|2.00 x|"},
 	} {
-		row := Case{Bytes: c.bytes, Targets: targets}.row(c.contender, []float64{8e-6, 1e-6, 2e-6}, baseline)
-		if got := strings.ReplaceAll(row, "\t", "|"); got != c.want {
-			t.Errorf("got %q, want %q", got, c.want)
+		var v harness.Verdicts
+		row := Case{Bytes: c.bytes, Targets: targets}.row(&v, c.contender, []float64{8e-6, 1e-6, 2e-6}, baseline)
+		if got := strings.ReplaceAll(row, "\t", "|"); got != c.want || (v.Err() != nil) != strings.HasSuffix(got, "MISSED") {
+			t.Errorf("got %q and %v, want %q", got, v.Err(), c.want)
 		}
 	}
 }

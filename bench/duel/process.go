@@ -1,17 +1,16 @@
 package duel
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 // The first argument of the two processes of a run.
@@ -25,9 +24,9 @@ const (
 func (d *Duel) PlayRole() {
 	switch args := os.Args[1:]; {
 	case len(args) == 2 && args[0] == serverRole:
-		exit(d.serve(args[1]))
+		harness.Exit(d.serve(args[1]))
 	case len(args) == 5 && args[0] == clientRole:
-		exit(d.measure(args[1], args[2], args[3], args[4]))
+		harness.Exit(d.measure(args[1], args[2], args[3], args[4]))
 	}
 }
 
@@ -78,43 +77,27 @@ func (c Client) repeat(period time.Duration) (seconds float64, err error) {
 
 // runPair makes one run in two new processes, and returns the seconds of a step.
 func runPair(ctx context.Context, o Options, contender, index string) (float64, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return 0, err
-	}
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*time.Minute+2*o.Time, errors.New("timed out"))
 	defer cancel()
-	var logs [2]strings.Builder
-	side := func(i int, args ...string) *exec.Cmd {
-		line := slices.Insert(args, 0, self)
+	side := func(i int, args ...string) harness.Command {
+		c := harness.Self(args...)
 		if o.Cores != nil {
-			line = slices.Insert(line, 0, "taskset", "-c", o.Cores[i])
+			c.Cores = o.Cores[i]
 		}
-		cmd := exec.CommandContext(ctx, line[0], line[1:]...)
-		cmd.Stderr = &logs[i]
-		return cmd
+		return c
 	}
-	server := side(0, serverRole, contender)
-	lifeline, err := server.StdinPipe()
+	server, err := side(0, serverRole, contender).Start(ctx)
 	if err != nil {
 		return 0, err
 	}
-	said, err := server.StdoutPipe()
-	if err == nil {
-		err = server.Start()
-	}
+	address, err := server.FirstLine(&server.Out)
 	if err != nil {
 		return 0, err
 	}
-	var out []byte
-	address, err := bufio.NewReader(said).ReadString('\n')
-	if err != nil {
-		err = errors.New("the server ended before it listened")
-	} else {
-		out, err = side(1, clientRole, contender, index, o.Time.String(), strings.TrimSpace(address)).Output()
+	out, err := side(1, clientRole, contender, index, o.Time.String(), address).Run(ctx)
+	_, ended := server.Wait()
+	if err = errors.Join(server.Explain(err), ended); err != nil {
+		return 0, err
 	}
-	if err = errors.Join(err, lifeline.Close(), server.Wait(), context.Cause(ctx)); err != nil {
-		return 0, fmt.Errorf("%w\nserver: %s\nclient: %s", err, &logs[0], &logs[1])
-	}
-	return strconv.ParseFloat(strings.TrimSpace(string(out)), 64)
+	return strconv.ParseFloat(strings.TrimSpace(out), 64)
 }

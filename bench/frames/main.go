@@ -3,22 +3,18 @@
 package main
 
 import (
-	"bufio"
-	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
-	"os/signal"
-	"path/filepath"
+	"slices"
 	"strings"
-	"syscall"
 	"text/tabwriter"
 	"time"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 var (
@@ -46,13 +42,7 @@ func main() {
 		flag.Usage()
 		os.Exit(2)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, count)
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "frames:", err)
-		os.Exit(1)
-	}
+	harness.Main(func(ctx context.Context) error { return run(ctx, count) })
 }
 
 func run(ctx context.Context, count int) error {
@@ -62,9 +52,8 @@ func run(ctx context.Context, count int) error {
 			return err
 		}
 		defer os.RemoveAll(dir)
-		*weftPath = filepath.Join(dir, "weft.exe")
-		if out, err := exec.CommandContext(ctx, "go", "build", "-o", *weftPath, "github.com/weft/weft/cmd/weft").CombinedOutput(); err != nil {
-			return fmt.Errorf("building weft: %w\n%s", err, out)
+		if *weftPath, err = harness.BuildWeft(ctx, dir); err != nil {
+			return err
 		}
 	}
 	fmt.Printf("%d frames of %d bytes at %g a second, over %s\n\n", count, *size, *fps, *provider)
@@ -75,30 +64,24 @@ func run(ctx context.Context, count int) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer table.Flush()
 	fmt.Fprintln(table, "figure\tvalue\ttarget")
+	var verdicts harness.Verdicts
 	below := func(name string, value, target float64) {
-		fmt.Fprintf(table, "%s\t%.2f\tunder %g: %s\n", name, value, target, verdict(value < target))
+		fmt.Fprintf(table, "%s\t%.2f\tunder %g: %s\n", name, value, target, verdicts.Judge(value < target))
 	}
-	fmt.Fprintf(table, "frames lost\t%d\tnone: %s\n", count-recv.Delivered, verdict(recv.Delivered == count))
+	fmt.Fprintf(table, "frames lost\t%d\tnone: %s\n", count-recv.Delivered, verdicts.Judge(recv.Delivered == count))
 	fmt.Fprintf(table, "frames late\t%d\t\nframes a second\t%.2f\t\np50, ms\t%.2f\t\n", send.Late, send.FPS, send.P50/1e3)
 	below("p99, ms", send.P99/1e3, targetP99)
 	fmt.Fprintf(table, "maximum, ms\t%.2f\t\n", send.Max/1e3)
 	below("sender, % of a core", send.load(), targetCPU)
 	below("receiver, % of a core", recv.load(), targetCPU)
 	if *peak == 0 {
-		return nil
+		return verdicts.Err()
 	}
 	if _, recv, err = stream(ctx, 0, *peak, true); err != nil {
 		return err
 	}
 	fmt.Fprintf(table, "highest frames a second\t%.0f\t\nwhich is MB/s\t%.0f\t\n", recv.FPS, recv.MB)
-	return nil
-}
-
-func verdict(met bool) string {
-	if met {
-		return "met"
-	}
-	return "MISSED"
+	return verdicts.Err()
 }
 
 // A side is one process's report, and what it cost.
@@ -119,44 +102,38 @@ func (s side) load() float64 { return 100 * s.cpu.Seconds() / s.Seconds }
 func stream(ctx context.Context, fps float64, count int, lossless bool) (send, recv side, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	command := func(args ...string) *exec.Cmd {
-		cmd := exec.CommandContext(ctx, *weftPath, append(args, "--json", "--provider", *provider, fmt.Sprint("--size=", *size))...)
-		cmd.Stdout = new(bytes.Buffer)
-		return cmd
+	start := func(args ...string) (*harness.Process, error) {
+		line := slices.Concat([]string{*weftPath, "frames"}, args, []string{"--json", "--provider", *provider, fmt.Sprint("--size=", *size)})
+		return harness.Command{Line: line}.Start(ctx)
 	}
-	receiver := command("frames", "recv", "--listen", "127.0.0.1:0", fmt.Sprint("--verify=", *verify))
-	stderr, err := receiver.StderrPipe()
-	if err == nil {
-		err = receiver.Start()
-	}
+	receiver, err := start("recv", "--listen", "127.0.0.1:0", fmt.Sprint("--verify=", *verify))
 	if err != nil {
 		return send, recv, err
 	}
-	log := bufio.NewReader(stderr)
-	line, _ := log.ReadString('\n') // a failure shows in the line
-	if addr, ok := strings.CutPrefix(strings.TrimSpace(line), "listening on "); ok {
-		sender := command("frames", "send", addr, fmt.Sprint("--fps=", fps), fmt.Sprint("--count=", count), fmt.Sprint("--lossless=", lossless))
-		sender.Stderr = os.Stderr
-		send, err = result(sender, sender.Run())
-	} else {
-		err = fmt.Errorf("the receiver said %q", line)
+	defer receiver.Stop(0)
+	line, err := receiver.FirstLine(&receiver.Log)
+	addr, ok := strings.CutPrefix(line, "listening on ")
+	if !ok {
+		return send, recv, cmp.Or(err, fmt.Errorf("the receiver said %q", line))
+	}
+	sender, err := start("send", addr, fmt.Sprint("--fps=", fps), fmt.Sprint("--count=", count), fmt.Sprint("--lossless=", lossless))
+	if err == nil {
+		send, err = result(sender)
 	}
 	if err != nil {
-		cancel()
+		return send, recv, receiver.Explain(err)
 	}
 	defer time.AfterFunc(time.Minute, cancel).Stop() // in case it never heard of the end
-	_, _ = io.Copy(os.Stderr, log)                   // only its warnings are at stake
-	recv, ended := result(receiver, receiver.Wait())
-	return send, recv, errors.Join(err, ended)
+	recv, err = result(receiver)
+	return send, recv, err
 }
 
-func result(cmd *exec.Cmd, err error) (s side, _ error) {
-	if err == nil {
-		s.cpu = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
-		err = json.Unmarshal(cmd.Stdout.(*bytes.Buffer).Bytes(), &s)
-	}
+func result(p *harness.Process) (s side, _ error) {
+	out, err := p.Wait()
 	if err != nil {
-		return s, fmt.Errorf("weft frames %s: %w", cmd.Args[2], err)
+		return s, err
 	}
-	return s, nil
+	s.cpu = p.CPU()
+	err = json.Unmarshal([]byte(out), &s)
+	return s, p.Explain(err)
 }

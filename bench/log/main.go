@@ -8,12 +8,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
-	"syscall"
 	"text/tabwriter"
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/bench/harness"
 )
 
 var (
@@ -24,27 +23,14 @@ var (
 )
 
 func main() {
-	if path := os.Getenv(serverEnv); path != "" {
-		exitOn(serve(path))
-		return
-	}
+	playServer()
 	flag.Parse()
 	if flag.NArg() > 0 || *rounds < 1 || *length <= 0 || *live < 1 || *live > 1<<20 {
 		fmt.Fprintln(os.Stderr, "log: -rounds, -time and -live must be positive, and there are no arguments")
 		flag.Usage()
 		os.Exit(2)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, os.Stdout)
-	stop()
-	exitOn(err)
-}
-
-func exitOn(err error) {
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "log:", err)
-		os.Exit(1)
-	}
+	harness.Main(func(ctx context.Context) error { return run(ctx, os.Stdout) })
 }
 
 // A bench is one run.
@@ -52,6 +38,7 @@ type bench struct {
 	domain *weft.Domain
 	dir    string
 	table  io.Writer
+	harness.Verdicts
 }
 
 func run(ctx context.Context, out io.Writer) error {
@@ -74,7 +61,7 @@ func run(ctx context.Context, out io.Writer) error {
 			return err
 		}
 	}
-	return nil
+	return b.Err()
 }
 
 func (b *bench) figure(name string, value float64) { fmt.Fprintf(b.table, "%s\t%.1f\t\n", name, value) }
@@ -84,5 +71,5 @@ func (b *bench) atMost(name string, ratio, limit float64) {
 }
 
 func (b *bench) target(name string, ratio float64, target string, met bool) {
-	fmt.Fprintf(b.table, "%s\t%.2f\t%s: %s\n", name, ratio, target, map[bool]string{true: "met", false: "MISSED"}[met])
+	fmt.Fprintf(b.table, "%s\t%.2f\t%s: %s\n", name, ratio, target, b.Judge(met))
 }

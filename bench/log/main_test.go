@@ -1,19 +1,18 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/weft/weft/bench/harness"
 	"github.com/weft/weft/pmem"
 )
 
 func TestMain(m *testing.M) {
-	if os.Getenv(serverEnv) != "" {
-		main()
-		return
-	}
+	playServer()
 	os.Exit(m.Run())
 }
 
@@ -28,10 +27,15 @@ func TestRun(t *testing.T) {
 	}
 	*parent, *rounds, *length, *live, fileSize = t.TempDir(), 1, 20*time.Millisecond, 1, 128<<10
 	var out strings.Builder
-	if err := run(t.Context(), &out); err != nil {
-		t.Fatal(err)
-	}
+	err = run(t.Context(), &out)
 	table := out.String()
+	var want error
+	if strings.Contains(table, "MISSED") {
+		want = harness.ErrMissed
+	}
+	if !errors.Is(err, want) {
+		t.Fatalf("error %v, and output:\n%s", err, table)
+	}
 	if strings.Count(table, ": met")+strings.Count(table, ": MISSED") != 5 || strings.Contains(table, "NaN") || strings.Contains(table, "Inf") {
 		t.Errorf("want five verdicts on finite figures:\n%s", table)
 	}

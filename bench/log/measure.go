@@ -3,10 +3,11 @@ package main
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 // A measurement gives one value of a figure.
@@ -26,8 +27,7 @@ func medians(ctx context.Context, ms ...measurement) ([]float64, error) {
 	}
 	result := make([]float64, len(ms))
 	for i, v := range values {
-		slices.Sort(v)
-		result[i] = v[len(v)/2]
+		result[i] = harness.Median(v)
 	}
 	return result, nil
 }

@@ -8,21 +8,22 @@ import (
 	"io"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/bench/harness"
 	"github.com/weft/weft/pmem"
 )
 
-// serverEnv makes this program a server of the file that it names.
-const serverEnv = "WEFT_BENCH_LOG_FILE"
+// serverRole, as the first argument, makes this program a server. The second is its order.
+const serverRole = "log-server"
 
 const loopback = "127.0.0.1:0"
 
-// An order is what a server reads on stdin. It ends when that does.
+// An order is what a server is to do, until its input ends.
 type order struct {
+	Path  string
 	Size  int64
 	Delay time.Duration
 }
@@ -36,44 +37,42 @@ type server struct {
 	stop func()
 }
 
-func (b *bench) start(name string, o order) (*server, error) {
-	self, err := os.Executable()
+func (b *bench) start(ctx context.Context, name string, o order) (*server, error) {
+	o.Path = filepath.Join(b.dir, name)
+	text, _ := json.Marshal(o) // strings and integers never fail
+	p, err := harness.Self(serverRole, string(text)).Start(ctx)
 	if err != nil {
 		return nil, err
 	}
-	path := filepath.Join(b.dir, name)
-	cmd := exec.Command(self)
-	cmd.Env, cmd.Stderr = append(os.Environ(), serverEnv+"="+path), os.Stderr
-	in, err1 := cmd.StdinPipe()
-	out, err2 := cmd.StdoutPipe()
-	if err := errors.Join(err1, err2); err != nil {
-		return nil, err
-	}
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
 	s := &server{stop: func() {
-		in.Close()
-		_ = cmd.Wait() // it prints its own error
-		os.Remove(path)
+		p.Stop(10 * time.Second)
+		fmt.Fprint(os.Stderr, &p.Log)
+		os.Remove(o.Path)
 	}}
-	if err := errors.Join(json.NewEncoder(in).Encode(o), json.NewDecoder(out).Decode(s)); err != nil {
-		s.stop()
-		return nil, fmt.Errorf("the server did not start: %w", err)
+	line, err := p.FirstLine(&p.Out)
+	if err != nil {
+		return nil, err
 	}
-	return s, nil
+	return s, json.Unmarshal([]byte(line), s)
 }
 
-func serve(path string) error {
+// playServer never returns in a process that start has started.
+func playServer() {
+	if len(os.Args) == 3 && os.Args[1] == serverRole {
+		harness.Exit(serve(os.Args[2]))
+	}
+}
+
+func serve(text string) error {
 	var o order
-	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
+	if err := json.Unmarshal([]byte(text), &o); err != nil {
 		return err
 	}
 	d, err := weft.Open(weft.Config{Providers: []string{"iwarp"}})
 	if err != nil {
 		return err
 	}
-	f, err := pmem.Map(path, o.Size)
+	f, err := pmem.Map(o.Path, o.Size)
 	if err != nil {
 		return err
 	}

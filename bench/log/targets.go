@@ -61,7 +61,7 @@ func (b *bench) appends(ctx context.Context, callers int, addrs ...string) measu
 
 // writers compares one writer with the floor, and 64 with one.
 func (b *bench) writers(ctx context.Context) error {
-	s, err := b.start("writers", order{Size: fileSize})
+	s, err := b.start(ctx, "writers", order{Size: fileSize})
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (b *bench) writers(ctx context.Context) error {
 func (b *bench) replicas(ctx context.Context) error {
 	var servers []*server // two of a log each, then the two of one log
 	for i := range 4 {
-		s, err := b.start(fmt.Sprint("replica", i), order{Size: fileSize, Delay: time.Duration(4+i%2) * time.Millisecond})
+		s, err := b.start(ctx, fmt.Sprint("replica", i), order{Size: fileSize, Delay: time.Duration(4+i%2) * time.Millisecond})
 		if err != nil {
 			return err
 		}
@@ -153,7 +153,7 @@ func (b *bench) recovery(ctx context.Context) error {
 	logs := []struct{ written, kept int64 }{{*live, *live}, {growth * *live, growth * *live}, {growth * *live, *live}} // MiB
 	var ms []measurement
 	for i, l := range logs {
-		s, err := b.start(fmt.Sprint("recovery", i), order{Size: 2 * growth * *live << 20})
+		s, err := b.start(ctx, fmt.Sprint("recovery", i), order{Size: 2 * growth * *live << 20})
 		if err != nil {
 			return err
 		}

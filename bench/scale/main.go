@@ -5,17 +5,19 @@
 package main
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"log"
 	"os"
-	"os/exec"
 	"regexp"
 	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 var (
@@ -78,17 +80,13 @@ func ratios(a, b cost) (cpu, memory float64) {
 }
 
 func measure(name, provider string, n int) (least cost) {
-	self, err := os.Executable()
-	check(err)
 	for try := range max(*tries, 1) {
-		cmd := exec.Command(self, "-child", name, "-provider", provider, strconv.Itoa(n))
-		cmd.Stderr = os.Stderr
-		out, err := cmd.Output()
+		out, err := harness.Self("-child", name, "-provider", provider, strconv.Itoa(n)).Run(context.Background())
 		if err != nil {
 			log.Fatalf("%d %s on %s: %v", n, name, provider, err)
 		}
 		var c cost
-		_, err = fmt.Sscan(string(out), &c.cpu, &c.memory)
+		_, err = fmt.Sscan(out, &c.cpu, &c.memory)
 		check(err)
 		if try == 0 {
 			least = c

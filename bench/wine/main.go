@@ -4,13 +4,12 @@
 package main
 
 import (
-	"context"
 	"flag"
-	"fmt"
 	"os"
-	"os/signal"
 	"runtime"
 	"time"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 var (
@@ -34,11 +33,5 @@ func main() {
 	case runtime.GOOS == "windows":
 		run = report
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := run(ctx)
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "wine:", err)
-		os.Exit(1)
-	}
+	harness.Main(run)
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -9,9 +8,10 @@ import (
 	"io"
 	"net"
 	"os"
-	"os/exec"
+	"strings"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/bench/harness"
 )
 
 const allRights = weft.RemoteRead | weft.RemoteWrite
@@ -19,33 +19,18 @@ const allRights = weft.RemoteRead | weft.RemoteWrite
 // peer is the second process, as the first sees it.
 type peer struct {
 	plainAddr, weftAddr string
-	stop                func()
+	*harness.Process
 }
 
 func startPeer(ctx context.Context) (*peer, error) {
-	exe, err := os.Executable()
+	started, err := harness.Self("-peer", "-dll", *dll, "-host", *host).Start(ctx)
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.CommandContext(ctx, exe, "-peer", "-dll", *dll, "-host", *host)
-	cmd.Stderr = os.Stderr
-	lifeline, err := cmd.StdinPipe()
-	if err != nil {
-		return nil, err
-	}
-	out, err := cmd.StdoutPipe()
-	if err != nil {
-		return nil, err
-	}
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
-	p := &peer{stop: func() { _, _ = lifeline.Close(), cmd.Wait() }} // its failures have shown on the connections
-	if _, err := fmt.Fscan(bufio.NewReader(out), &p.plainAddr, &p.weftAddr); err != nil {
-		p.stop()
-		return nil, fmt.Errorf("the second process ended before it listened: %w", err)
-	}
-	return p, nil
+	p := &peer{Process: started}
+	line, err := p.FirstLine(&p.Out)
+	p.plainAddr, p.weftAddr, _ = strings.Cut(line, " ")
+	return p, err
 }
 
 func open(providers ...string) (*weft.Domain, error) {

@@ -8,11 +8,11 @@ import (
 	"net"
 	"os"
 	"runtime"
-	"slices"
 	"text/tabwriter"
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/bench/harness"
 )
 
 const (
@@ -31,28 +31,22 @@ func report(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer p.stop()
+	defer p.Stop(10 * time.Second)
+	var verdicts harness.Verdicts
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "over iwarp\tunit\tnet.Conn\tweft\ttime ratio\tat most %v\n", mostSlowdown)
-	err = p.overWeft(ctx, "iwarp", func(ours end) error { return p.compare(table, ours) })
+	err = p.overWeft(ctx, "iwarp", func(ours end) error { return p.compare(table, &verdicts, ours) })
 	fmt.Fprintf(table, "\nallocations\tper operation\tworst case\tat most %v\n", noAllocations)
 	for _, provider := range []string{"iwarp", "netdirect"} {
 		err = errors.Join(err, p.overWeft(ctx, provider, func(e end) error {
 			most, worst, err := mostAllocations(e)
 			if err == nil {
-				fmt.Fprintf(table, "%s\t%.3f\t%s\t%s\n", provider, most, worst, verdict(most <= noAllocations))
+				fmt.Fprintf(table, "%s\t%.3f\t%s\t%s\n", provider, most, worst, verdicts.Judge(most <= noAllocations))
 			}
 			return err
 		}))
 	}
-	return errors.Join(err, table.Flush())
-}
-
-func verdict(met bool) string {
-	if met {
-		return "met"
-	}
-	return "MISSED"
+	return errors.Join(p.Explain(err), table.Flush(), verdicts.Err())
 }
 
 // overWeft calls f with a connection that may use only that provider.
@@ -74,7 +68,7 @@ func (p *peer) overWeft(ctx context.Context, provider string, f func(end) error)
 }
 
 // compare lets the two take turns, so that a change in load touches both.
-func (p *peer) compare(table *tabwriter.Writer, ours end) error {
+func (p *peer) compare(table *tabwriter.Writer, verdicts *harness.Verdicts, ours end) error {
 	c, err := net.Dial("tcp", p.plainAddr)
 	if err != nil {
 		return err
@@ -102,13 +96,13 @@ func (p *peer) compare(table *tabwriter.Writer, ours end) error {
 				times[i] = append(times[i], r.took.Seconds()/float64(sized[i].Count))
 			}
 		}
-		plain, own := median(times[0]), median(times[1])
+		plain, own := harness.Median(times[0]), harness.Median(times[1])
 		if j.Kind == 0 {
 			fmt.Fprintf(table, "%d B ping-pong\tµs one way\t%.1f\t%.1f", j.Size, plain*1e6/2, own*1e6/2)
 		} else {
 			fmt.Fprintf(table, "1 MiB %v\tMB/s\t%.0f\t%.0f", j.Kind, bulkSize/plain/1e6, bulkSize/own/1e6)
 		}
-		fmt.Fprintf(table, "\t%.2f\t%s\n", own/plain, verdict(own/plain <= mostSlowdown))
+		fmt.Fprintf(table, "\t%.2f\t%s\n", own/plain, verdicts.Judge(own/plain <= mostSlowdown))
 	}
 	return nil
 }
@@ -184,9 +178,4 @@ func allocations() uint64 {
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
 	return m.Mallocs
-}
-
-func median(v []float64) float64 {
-	slices.Sort(v)
-	return (v[len(v)/2] + v[(len(v)-1)/2]) / 2
 }
