@@ -3,14 +3,33 @@
 package main
 
 import (
+	"context"
 	"encoding/xml"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
+	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/bench/harness"
 )
+
+func TestMain(m *testing.M) {
+	playRole()
+	if os.Args[len(os.Args)-1] == "cross-memory" {
+		_, read := unix.ProcessVMReadv(os.Getpid(), nil, nil, 0)
+		_, write := unix.ProcessVMWritev(os.Getpid(), nil, nil, 0)
+		fmt.Print(errors.Is(read, unix.EPERM), errors.Is(write, unix.EPERM))
+		harness.Exit(nil)
+	}
+	m.Run()
+}
 
 func TestParsers(t *testing.T) {
 	const (
@@ -48,16 +67,27 @@ func TestParsers(t *testing.T) {
 	}
 }
 
-// ran returns a job with these figures, or a failed one if there are none.
-func ran(m metric, values ...float64) *job {
+// ran returns a job with these figures in a placement, or a failed one if there are none.
+func ran(m metric, at placement, values ...float64) *job {
 	if values == nil {
 		return &job{err: errors.New("crashed")}
 	}
-	j := new(job)
+	return new(job).and(m, at, values...)
+}
+
+func (j *job) and(m metric, at placement, values ...float64) *job {
 	for _, v := range values {
-		j.runs = append(j.runs, figures{m.name: v})
+		j.runs = append(j.runs, sample{at, figures{m.name: v}})
 	}
 	return j
+}
+
+func judged(m metric, t target, least int, own *job, peers ...*job) result {
+	c := benchCase{name: "case", metric: m, targets: []target{t}, contenders: []contender{{"weft", subject, own}}}
+	for _, j := range peers {
+		c.contenders = append(c.contenders, contender{"UCX", peer, j})
+	}
+	return judge(c, least)
 }
 
 func TestJudge(t *testing.T) {
@@ -68,39 +98,101 @@ func TestJudge(t *testing.T) {
 		wantGot     float64
 		wantVerdict verdict
 	}{
-		"lowest latency is best":    {meanLatency, target{peer, 0.95}, []float64{6}, []float64{12}, []float64{5}, 1.2, missed},
-		"highest rate is best":      {rate, target{peer, 10}, []float64{15}, []float64{1}, []float64{2}, 7.5, missed},
-		"medians, not extremes":     {meanLatency, target{peer, 0.95}, []float64{90, 4, 1}, []float64{1, 9, 7, 99}, []float64{10}, 0.5, met},
-		"the bound itself is met":   {rate, target{peer, 10}, []float64{20}, []float64{1}, []float64{2}, 10, met},
-		"a failed peer might win":   {rate, target{peer, 1}, []float64{2}, []float64{1}, nil, 2, unknown},
-		"a miss needs only one":     {rate, target{peer, 1}, []float64{1}, []float64{2}, nil, 0.5, missed},
-		"a peer's zero is no gift":  {rate, target{peer, 1}, []float64{1}, []float64{0}, nil, 0, unknown},
-		"no floor":                  {rate, target{floor, 1}, []float64{2}, []float64{1}, []float64{1}, 0, unknown},
-		"weft failed":               {meanLatency, target{peer, 1}, nil, []float64{1}, []float64{1}, 0, unknown},
-		"weft failed, no rival":     {idleCPU, target{bound: 1}, nil, nil, nil, 0, unknown},
-		"an absolute bound, met":    {allocations, target{bound: 0.01}, []float64{0}, nil, nil, 0, met},
-		"an absolute bound, missed": {idleMemory, target{bound: 256}, []float64{300}, nil, nil, 300, missed},
+		"lowest latency is best":   {meanLatency, bound(peer, 0.95), []float64{10}, []float64{12}, []float64{5}, 0.5, missed},
+		"highest rate is best":     {rate, bound(peer, 10), []float64{15}, []float64{1}, []float64{2}, 7.5, missed},
+		"medians, not extremes":    {meanLatency, bound(peer, 0.95), []float64{90, 4, 1}, []float64{1, 9, 7, 99}, []float64{10}, 2, met},
+		"the bound itself is met":  {rate, bound(peer, 10), []float64{20}, []float64{1}, []float64{2}, 10, met},
+		"a failed peer might win":  {rate, bound(peer, 1), []float64{2}, []float64{1}, nil, 2, failed},
+		"a miss needs only one":    {rate, bound(peer, 1), []float64{1}, []float64{2}, nil, 0.5, missed},
+		"a peer's zero is no gift": {rate, bound(peer, 1), []float64{1}, []float64{0}, []float64{0}, 0, failed},
+		"no floor":                 {rate, bound(floor, 1), []float64{2}, []float64{1}, []float64{1}, 0, failed},
+		"weft failed":              {meanLatency, bound(peer, 1), nil, []float64{1}, []float64{1}, 0, failed},
 	} {
 		m := tc.metric
-		r := judge(benchCase{metric: m, targets: []target{tc.target}, contenders: []contender{
-			{"weft", subject, ran(m, tc.own...)}, {"a", peer, ran(m, tc.a...)}, {"b", peer, ran(m, tc.b...)},
-		}}, 0.8)
-		if o := r.Targets[0]; o.Got != tc.wantGot || o.Verdict != tc.wantVerdict {
-			t.Errorf("%s: %+v, want %v, %s", name, o, tc.wantGot, tc.wantVerdict)
+		r := []result{judged(m, tc.target, 1, ran(m, near, tc.own...), ran(m, near, tc.a...), ran(m, near, tc.b...))}
+		if f := r[0].outcomes[0].findings[0]; f.got != tc.wantGot || f.verdict != tc.wantVerdict {
+			t.Errorf("%s: %v, %s; want %v, %s", name, f.got, f.verdict, tc.wantGot, tc.wantVerdict)
 		}
-		var text strings.Builder
-		if err := new(bench).report(&text, []result{r}); err != nil || !strings.Contains(text.String(), string(tc.wantVerdict)) {
-			t.Errorf("%s: the report lacks the verdict: %v\n%s", name, err, &text)
+		if err := conclude(r); (err == nil) != (tc.wantVerdict == met) || errors.Is(err, harness.ErrMissed) != (tc.wantVerdict == missed) {
+			t.Errorf("%s: it ends with %v", name, err)
+		}
+		if text := new(bench).report(r); !strings.Contains(text, string(tc.wantVerdict)) {
+			t.Errorf("%s: the report lacks the verdict:\n%s", name, text)
 		}
 	}
 }
 
-func TestMeanIsNotComparedWithMedian(t *testing.T) {
-	r := judge(benchCase{metric: p50Latency, targets: []target{{peer, 1}}, contenders: []contender{
-		{"weft", subject, ran(p50Latency, 1)}, {"a", peer, ran(meanLatency, 2)},
-	}}, 0.8)
-	if r.Targets[0].Verdict != unknown {
-		t.Errorf("%+v", r)
+func TestSummary(t *testing.T) {
+	ahead := target{peer, [2]float64{1.3, 1}}
+	for _, tc := range []struct {
+		result result
+		want   string
+		fails  bool
+	}{
+		{judged(rate, ahead, 1, ran(rate, near, 12).and(rate, far, 3).and(rate, moved, 99, 99), ran(rate, near, 10).and(rate, far, 2.5)),
+			"M/s | 12.0 / 3.00 | 10.0 UCX / 2.50 UCX | 1.20 | 1.3 / 1 | MISSED / met", true},
+		{judged(rate, ahead, 1, ran(rate, near, 20), ran(rate, near, 10)),
+			"M/s | 20.0 / - | 10.0 UCX / - | 2.00 / - | 1.3 / 1 | met / not seen", false},
+		{judged(rate, ahead, 2, ran(rate, near, 20, 20).and(rate, far, 1), ran(rate, near, 10, 10).and(rate, far, 5, 5)),
+			"M/s | 20.0 / - | 10.0 UCX / 5.00 UCX | 2.00 / - | 1.3 / 1 | met / too few runs", false},
+		{judged(rate, ahead, 1, ran(rate, near, 20), ran(rate, far, 2)),
+			"M/s | 20.0 / - | - / 2.00 UCX | - | 1.3 / 1 | too few runs", true},
+		{judged(p50Latency, ahead, 1, ran(p50Latency, near, 1), ran(meanLatency, near, 2)),
+			"µs | 1.00 / - | - | - | 1.3 / 1 | no result / not seen", true},
+		{judged(allocations, bound("", 0.01), 1, ran(allocations, near, 0).and(allocations, far, 1)),
+			"per op | 0 / 1.00 | - | - | at most 0.01 | met / MISSED", true},
+	} {
+		r := []result{tc.result}
+		if text, err := markdown(summaryRows(r)), conclude(r); !strings.HasSuffix(text, "| case | "+tc.want+" |\n") || (err != nil) != tc.fails {
+			t.Errorf("want %s, got %v and:%s", tc.want, err, text)
+		}
+	}
+}
+
+func TestTurnsGoOnAfterADroppedRun(t *testing.T) {
+	b := &bench{runs: 1, far: 170}
+	var order string
+	contend := func(name string) contender {
+		return contender{name, peer, &job{run: func(context.Context) (figures, error) {
+			order += name
+			return figures{rate.name: 1}, nil
+		}}}
+	}
+	c := benchCase{metric: rate, contenders: []contender{contend("a"), contend("b")}}
+	crossings := []time.Duration{50, 170, 50, 300, 300, 171, 300, 300}
+	err := b.takeTurns(t.Context(), []benchCase{c}, func() (d time.Duration, _ error) {
+		d, crossings = crossings[0], crossings[1:]
+		return d, nil
+	})
+	var got []placement
+	for _, run := range slices.Concat(c.contenders[0].job.runs, c.contenders[1].job.runs) {
+		got = append(got, run.placement)
+	}
+	if err != nil || order != "abab" || !slices.Equal(got, []placement{near, far, moved, far}) {
+		t.Errorf("ran %s in %v: %v", order, got, err)
+	}
+}
+
+func TestForbidden(t *testing.T) {
+	out, err := harness.Self(forbidCommand, os.Args[0], "cross-memory").Run(t.Context())
+	if err != nil || out != "true true" {
+		t.Errorf("refused to read and to write: %q, %v", out, err)
+	}
+}
+
+// Each load checks its own data.
+func TestLoadsRun(t *testing.T) {
+	cores, err := chooseCores("")
+	if err != nil {
+		t.Skip(err)
+	}
+	b := &bench{time: time.Millisecond, cores: cores, unpinned: true}
+	for _, c := range b.shmCases() {
+		if j := c.contenders[0].job; j.needs == nil {
+			if got, err := j.run(t.Context()); err != nil || got[c.metric.name] <= 0 {
+				t.Errorf("%s: %v, %v", c.name, got, err)
+			}
+		}
 	}
 }
 
@@ -114,9 +206,9 @@ func swept(name string, m metric, speed func(run, size int) float64) result {
 				got[sizeKey(m, size)] = float64(size) / speed(run, size)
 			}
 		}
-		j.runs = append(j.runs, got)
+		j.runs = append(j.runs, sample{near, got})
 	}
-	return judge(benchCase{name: name, metric: m, sizes: sweepSizes(), contenders: []contender{{job: j}}}, 0.8)
+	return judge(benchCase{name: name, metric: m, sizes: sweepSizes(), contenders: []contender{{job: j}}}, 1)
 }
 
 func TestSweepFindsDips(t *testing.T) {
@@ -132,17 +224,17 @@ func TestSweepFindsDips(t *testing.T) {
 		for _, m := range []metric{bandwidth, p50Latency} {
 			r := swept(name, m, func(run, size int) float64 { return map[bool]float64{false: 100, true: 50}[tc.slow(run, size)] })
 			var dips []int
-			for _, p := range r.Points {
+			for _, p := range r.points {
 				if p.Dip {
 					dips = append(dips, p.Size)
 				}
 			}
-			if !slices.Equal(dips, tc.dips) || (r.Targets[0].Verdict == met) != (dips == nil) {
-				t.Errorf("%s, %s: dips at %v and %s, want %v", name, m.name, dips, r.Targets[0].Verdict, tc.dips)
+			if !slices.Equal(dips, tc.dips) || (r.outcomes[0].findings[0].verdict == met) != (dips == nil) {
+				t.Errorf("%s, %s: dips at %v and %s, want %v", name, m.name, dips, r.outcomes[0].findings[0].verdict, tc.dips)
 			}
 		}
 	}
-	if r := judge(benchCase{metric: bandwidth, sizes: sweepSizes(), contenders: []contender{{job: ran(bandwidth)}}}, 0.8); r.Targets[0].Verdict != unknown {
+	if r := judge(benchCase{metric: bandwidth, sizes: sweepSizes(), contenders: []contender{{job: ran(bandwidth, near)}}}, 1); r.outcomes[0].findings[0].verdict != failed {
 		t.Errorf("a sweep that failed: %+v", r)
 	}
 }
@@ -162,21 +254,13 @@ func TestSweepOrderChangesAndKeepsNeighbours(t *testing.T) {
 	}
 }
 
-func TestMarkdownAndPlot(t *testing.T) {
+func TestPlot(t *testing.T) {
 	results := []result{
-		swept("shm sweep send bandwidth", bandwidth, func(_, size int) float64 { return float64(size) }),
-		swept("tcp sweep read bandwidth", bandwidth, func(int, int) float64 { return 100 }),
-		judge(benchCase{name: "shm 1 MiB send", metric: bandwidth, targets: []target{{peer, 1.3}}, contenders: []contender{
-			{"weft", subject, ran(bandwidth, 20)}, {"UCX", peer, ran(bandwidth, 10)}, {"libfabric", peer, ran(bandwidth)},
-		}}, 0.8),
+		swept("sweep/shm-send-bw", bandwidth, func(_, size int) float64 { return float64(size) }),
+		swept("sweep/tcp-read-bw", bandwidth, func(int, int) float64 { return 100 }),
+		judged(bandwidth, bound(peer, 2), 1, ran(bandwidth, near, 20), ran(bandwidth, far, 10)),
 	}
-	text := (&bench{plot: "docs/p.svg"}).markdown(results)
-	for _, want := range []string{"(p.svg)", "|  | UCX | 10.0 MB/s | 10.0 to 10.0 | 2.00, best peer |\n", "|  | libfabric | no result |  |  |\n",
-		"| Size (! dips) | tcp read MB/s |\n|---|---|\n| 1 B | 100 |\n"} {
-		if !strings.Contains(text, want) {
-			t.Errorf("no %q in:\n%s", want, text)
-		}
-	}
+	results[2].name = "shm/send"
 	svg, err := plot(results)
 	if err := errors.Join(err, xml.Unmarshal([]byte(svg), new(struct{}))); err != nil || strings.Contains(svg, "NaN") || strings.Contains(svg, "Inf") {
 		t.Fatalf("%v in:\n%s", err, svg)
@@ -191,9 +275,22 @@ func TestMarkdownAndPlot(t *testing.T) {
 }
 
 func TestSelectedCasesShareJobs(t *testing.T) {
-	cases := selectCases(new(bench).cases(), "TCP idle,tcp 64 B latency")
-	if len(cases) != 5 || len(jobsOf(cases)) != 8 {
-		t.Errorf("%d cases and %d jobs, want 5 and 8", len(cases), len(jobsOf(cases)))
+	for _, tc := range []struct {
+		filter, against string
+		cases, jobs     int
+	}{
+		{"shm/rate", "", 1, 4},
+		{"shm/rate-", "", 3, 6},
+		{"tcp/idle,shm/write-8B", "", 3, 2},
+		{"tcp/idle,shm/write-8B", "v1", 3, 4},
+		{"shm/send-heap,shm/send-forbidden", "", 2, 8},
+		{"busy", "", 12, 20},
+		{"shm,nothing", "", 0, 0},
+	} {
+		cases, err := selectCases((&bench{against: tc.against}).cases(), tc.filter)
+		if len(cases) != tc.cases || len(jobsOf(cases)) != tc.jobs || (err != nil) != (tc.cases == 0) {
+			t.Errorf("%+v: %d cases and %d jobs, %v", tc, len(cases), len(jobsOf(cases)), err)
+		}
 	}
 }
 

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -14,40 +13,32 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/bench/harness"
 )
 
-const (
-	busyConns = 8
-	// tie is how far two runs of one program may differ and still count as equal.
-	tie = 0.05
-)
+const busyConns = 8
 
 // busyCases set weft's default against never spinning, with more busy connections
 // than cores.
 func (b *bench) busyCases(t transport) (cases []benchCase) {
-	if !t.busy {
-		return nil
-	}
 	for _, placing := range []string{"pinned", "unpinned"} {
 		add := func(name, test, op string, size int, metrics ...metric) {
 			args := []string{test, "--op", op, "--size", strconv.Itoa(size), "--conns", strconv.Itoa(busyConns)}
-			both := []contender{
-				{"weft", subject, b.busyJob(t, placing == "pinned", args...)},
-				{"weft, never spinning", parked, b.busyJob(t, placing == "pinned", append(args, "--spin=-1s")...)},
-			}
-			for _, m := range metrics {
-				c := benchCase{name: fmt.Sprintf("%d busy, %s: %s", busyConns, placing, name), metric: m, contenders: both,
-					targets: []target{{parked, 1 - tie}}}
-				if m.lowerIsBetter {
-					c.name, c.targets[0].bound = c.name+" "+m.name, 1+tie
+			own := b.busyJob(t, placing == "pinned", args...)
+			parked := contender{"never spinning", variant, b.busyJob(t, placing == "pinned", append(args, "--spin=-1s")...)}
+			for i, m := range metrics {
+				c := b.compare("busy/"+placing+"-"+name, m, func(string) *job { return own }, []contender{parked}, bound(variant, 1-tie))
+				if i > 0 {
+					c.name += "-" + m.name
 				}
 				cases = append(cases, c)
 			}
 		}
-		add("64 B latency", "lat", "send", 64, meanLatency, p99Latency)
-		add("8 B rate", "rate", "send", 8, rate)
+		add("latency", "lat", "send", 64, meanLatency, p99Latency)
+		add("rate", "rate", "send", 8, rate)
 		for _, op := range operations {
-			add("1 MiB "+op, "bw", op, mib, bandwidth)
+			add(op, "bw", op, mib, bandwidth)
 		}
 	}
 	return cases
@@ -59,45 +50,29 @@ func (b *bench) busyJob(t transport, pinned bool, args ...string) *job {
 	return &job{needs: []prerequisite{needWeft}, run: func(ctx context.Context) (figures, error) {
 		ctx, cancel := b.limit(ctx)
 		defer cancel()
-		cpus, err := b.cpus, error(nil)
-		if cpus == nil {
-			if cpus, err = chooseCPUs("auto"); err != nil {
-				return nil, errors.New("it needs two cores")
-			}
-		}
-		start := strings.Join(cpus, ",")
-		if pinned {
-			start = cpus[1]
-		}
-		var out, log bytes.Buffer
-		cmd := command(ctx, append([]string{"taskset", "-c", start}, b.perfLine(t, b.time, args)...)...)
-		cmd.Stdout, cmd.Stderr = &out, &log
-		if err := cmd.Start(); err != nil {
+		p, err := harness.Command{Line: b.perfLine(t, "", b.time, args), Cores: b.coresOf(1, pinned)}.Start(ctx)
+		if err != nil {
 			return nil, err
 		}
 		moved := make(chan error, 1)
 		if pinned {
-			go func() { moved <- moveChild(ctx, cmd.Process.Pid, cpus[0]) }()
+			go func() { moved <- moveChild(ctx, p.ID(), b.cores[0]) }()
 		} else {
 			moved <- nil
 		}
-		err = cmd.Wait()
+		out, err := p.Wait()
 		cancel()
 		if err := errors.Join(err, <-moved); err != nil {
-			return nil, fmt.Errorf("%w\n%s\n%s", err, cmd, &log)
+			return nil, err
 		}
-		return parseWeft(out.String(), t.provider, false)
+		return parseWeft(out, t.provider, false)
 	}}
 }
 
 // moveChild waits for a process to start a Go program, and pins that to a core.
-func moveChild(ctx context.Context, parent int, core string) error {
-	cpu, err := strconv.Atoi(core)
-	if err != nil {
-		return err
-	}
+func moveChild(ctx context.Context, parent int, core int) error {
 	var want unix.CPUSet
-	want.Set(cpu)
+	want.Set(core)
 	for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
 		// Threads inherit their cores, so it is over once all of them have moved. Go
 		// also forks a trial child, which never has a second thread.

@@ -3,10 +3,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 )
 
 const (
@@ -24,9 +24,10 @@ type metric struct {
 }
 
 var (
-	meanLatency = metric{"mean", "us", true}
-	p50Latency  = metric{"p50", "us", true}
-	p99Latency  = metric{"p99", "us", true}
+	meanLatency = metric{"mean", "µs", true}
+	p50Latency  = metric{"p50", "µs", true}
+	p99Latency  = metric{"p99", "µs", true}
+	callTime    = metric{"call", "ns", true}
 	rate        = metric{"rate", "M/s", false}
 	bandwidth   = metric{"bandwidth", "MB/s", false}
 	allocations = metric{"allocations", "per op", true}
@@ -37,13 +38,19 @@ var (
 // figures are what one run of a program gave, by metric name.
 type figures map[string]float64
 
+// A sample is one run.
+type sample struct {
+	placement placement
+	figures   figures
+}
+
 // A job is a pair of processes. Several cases may read the same runs.
 type job struct {
 	name  string
 	needs []prerequisite
 	run   func(context.Context) (figures, error)
 
-	runs []figures
+	runs []sample
 	err  error
 }
 
@@ -54,8 +61,8 @@ const (
 	subject   role = "weft"
 	peer      role = "peer"
 	floor     role = "floor"
-	parked    role = "parked"    // weft, told never to spin
-	untagged  role = "untagged"  // weft, on a Conn
+	earlier   role = "earlier"   // weft, at the revision of -against
+	variant   role = "variant"   // weft, used in another way
 	reference role = "reference" // shown, and part of no target
 )
 
@@ -65,12 +72,19 @@ type contender struct {
 	job  *job
 }
 
-// A target bounds weft's ratio to the best contender in a role, or, with no
-// role, weft's own figure. The metric says which side of the bound is good.
+// A target is how many times better than the best contender in a role weft must be. With
+// no role, it is the most that weft's own figure may be. A bound of 0 only shows the figure.
 type target struct {
 	against role
-	bound   float64
+	bounds  [2]float64 // near and far
 }
+
+func bound(against role, both float64) target { return target{against, [2]float64{both, both}} }
+
+// tie is how far two medians of one program may differ and still count as equal.
+const tie = 0.05
+
+var noWorse = bound(earlier, 1-tie)
 
 // A benchCase compares contenders on one metric, so like always meets like.
 type benchCase struct {
@@ -78,6 +92,8 @@ type benchCase struct {
 	metric     metric
 	contenders []contender // weft first
 	targets    []target
+	long       bool  // it takes fewer turns
+	unplaced   bool  // its figure does not depend on the placement
 	sizes      []int // only in a sweep
 }
 
@@ -88,148 +104,159 @@ type transport struct {
 	ucx       string   // UCX_TLS
 	libfabric string   // its provider
 	endpoints []string // for fi_pingpong
-	crc       bool     // weft has a CRC here
-	heap      bool     // heap memory takes another path than Alloc's
-	busy      bool     // it has the cases with more connections than cores
+	forbidden bool     // no process may call process_vm_readv or process_vm_writev
 
 	descriptors int // of one connection, on each side
 
-	// Rough operations a second, for programs that take a count and no time.
+	// Operations a second, for the first run of the programs that take a count and no time.
 	trips, messages, megabytes float64
-
-	latencyFloors, rateFloors, bandwidthFloors []floorEntry
-	latencyTargets, rateTargets                []target
-	bandwidthTargets                           map[string][]target // by operation
 }
 
-type floorEntry struct {
-	program string // in roles
-	role    role
-}
+var (
+	shm = transport{name: "shm", provider: "shm", ucx: "sm,self", libfabric: "shm", endpoints: []string{"rdm"},
+		descriptors: 2, trips: 400e3, messages: 2e6, megabytes: 3000}
+	tcp = transport{name: "tcp", provider: "iwarp", ucx: "tcp", libfabric: "tcp", endpoints: []string{"msg", "rdm"},
+		descriptors: 1, trips: 30e3, messages: 80e3, megabytes: 1000}
+	transports = []transport{shm, tcp}
+)
 
-var tcpBandwidth = []target{{peer, 1}, {floor, 0.9}}
+// A program makes one of weft's jobs, for this revision or for that of -against.
+type program func(revision string) *job
 
-var transports = []transport{{
-	name: "shm", provider: "shm", ucx: "sm,self", libfabric: "shm", endpoints: []string{"rdm"}, heap: true, busy: true,
-	descriptors: 2, trips: 1.5e6, messages: 8e6, megabytes: 8000,
-	latencyFloors:    []floorEntry{{"one cache line", floor}},
-	rateFloors:       []floorEntry{{"bare ring", floor}},
-	bandwidthFloors:  []floorEntry{{"memcpy", floor}},
-	latencyTargets:   []target{{peer, 1}},
-	rateTargets:      []target{{peer, 1.3}},
-	bandwidthTargets: map[string][]target{"send": {{peer, 1.3}}, "write": {{peer, 2}}, "read": {{peer, 2}}},
-}, {
-	name: "tcp", provider: "iwarp", ucx: "tcp", libfabric: "tcp", endpoints: []string{"msg", "rdm"}, crc: true,
-	descriptors: 1, trips: 70e3, messages: 200e3, megabytes: 2500,
-	latencyFloors:    []floorEntry{{"polled socket", floor}, {"net.Conn", reference}},
-	bandwidthFloors:  []floorEntry{{"plain stream", floor}},
-	latencyTargets:   []target{{peer, 0.95}},
-	rateTargets:      []target{{peer, 10}},
-	bandwidthTargets: map[string][]target{"send": tcpBandwidth, "write": tcpBandwidth, "read": tcpBandwidth},
-}}
-
-// own returns the results of t's cases.
-func (t transport) own(results []result) []result {
-	return slices.DeleteFunc(slices.Clone(results), func(r result) bool { return !strings.HasPrefix(r.Case, t.name+" ") })
-}
-
-func (b *bench) cases() (all []benchCase) {
-	for _, t := range transports {
-		for _, c := range slices.Concat(b.latencyCases(t), b.flowCases(t), b.busyCases(t), b.sweepCases(t), b.costCases(t), b.taggedCases(t), b.peerCases(t)) {
-			c.name = t.name + " " + c.name
-			for _, each := range c.contenders {
-				if each.job.name == "" {
-					each.job.name = c.name + ", " + each.name
-				}
+// compare makes a case of weft and its rivals. Without -against, it leaves out the targets for that.
+func (b *bench) compare(name string, m metric, own program, rivals []contender, targets ...target) benchCase {
+	c := benchCase{name: name, metric: m, contenders: append([]contender{{"weft", subject, own("")}}, rivals...)}
+	for _, t := range targets {
+		if t.against == earlier {
+			if b.against == "" {
+				continue
 			}
-			all = append(all, c)
+			c.contenders = append(c.contenders, contender{"weft " + b.against, earlier, own(b.against)})
+		}
+		c.targets = append(c.targets, t)
+	}
+	if c.targets == nil {
+		c.targets = []target{{}}
+	}
+	return c
+}
+
+func (b *bench) cases() []benchCase {
+	all := slices.Concat(b.shmCases(), b.costCases(shm), b.tcpCases(), b.costCases(tcp), b.busyCases(shm))
+	for _, t := range transports {
+		all = slices.Concat(all, b.sweepCases(t), b.peerCases(t))
+	}
+	for _, c := range all {
+		for _, each := range c.contenders {
+			each.job.name = cmp.Or(each.job.name, c.name+", "+each.name)
 		}
 	}
 	return all
 }
 
-func (b *bench) count(perSecond float64) int { return max(10, int(perSecond*b.time.Seconds())) }
-
-func (b *bench) floors(t transport, entries []floorEntry) (all []contender) {
-	for _, e := range entries {
-		all = append(all, contender{e.program, e.role, b.roleJob(t, e.program)})
-	}
-	return all
-}
-
-func (b *bench) latencyCases(t transport) []benchCase {
-	n := b.count(t.trips)
-	own := contender{"weft", subject, b.weftJob(t, "lat", "send", 64)}
-	ucx := contender{"UCX", peer, b.ucxJob(t, "tag_lat", 64, n)}
-	all := []contender{own, ucx}
+func (b *bench) latencyPeers(t transport) []contender {
+	all := []contender{{"UCX", peer, b.ucxJob(t, "tag_lat", 64, t.trips)}}
 	for _, endpoint := range t.endpoints {
-		all = append(all, contender{"libfabric " + endpoint, peer, b.pingpongJob(t, endpoint, 64, n)})
+		all = append(all, contender{"libfabric " + endpoint, peer, b.pingpongJob(t, endpoint, 64)})
 	}
-	// The mean is the one figure that every contender reports.
-	return []benchCase{
-		{name: "64 B latency mean", metric: meanLatency, contenders: append(all, b.floors(t, t.latencyFloors)...), targets: t.latencyTargets},
-		{name: "64 B latency p50", metric: p50Latency, contenders: []contender{own, ucx}},
-		{name: "64 B latency p99", metric: p99Latency, contenders: []contender{own, {"UCX", peer, b.ucxJob(t, "tag_lat", 64, n/4, "-R", "99")}}},
+	return all
+}
+
+func (b *bench) ratePeers(t transport) []contender {
+	return []contender{{"UCX", peer, b.ucxJob(t, "tag_bw", 8, t.messages)}, {"libfabric", peer, b.streamJob(t, "send", 8, t.messages)}}
+}
+
+// bulkPeers have UCX twice, because its own window differs by test.
+func (b *bench) bulkPeers(t transport, op string) []contender {
+	test := map[string]string{"send": "tag_bw", "write": "ucp_put_bw", "read": "ucp_get"}[op]
+	return []contender{
+		{"UCX", peer, b.ucxJob(t, test, mib, t.megabytes)},
+		{fmt.Sprint("UCX window ", window), peer, b.ucxJob(t, test, mib, t.megabytes, "-O", fmt.Sprint(window))},
+		{"libfabric", peer, b.streamJob(t, op, mib, t.megabytes)},
 	}
 }
 
-func (b *bench) flowCases(t transport) []benchCase {
-	n := b.count(t.messages)
-	cases := []benchCase{{name: "8 B rate", metric: rate, targets: t.rateTargets, contenders: append([]contender{
-		{"weft", subject, b.weftJob(t, "rate", "send", 8)},
-		{"UCX", peer, b.ucxJob(t, "tag_bw", 8, n)},
-		{"libfabric", peer, b.streamJob(t, "send", 8, n)},
-	}, b.floors(t, t.rateFloors)...)}}
+func (b *bench) floor(t transport, name string, r role) contender {
+	return contender{name, r, b.roleProgram(t, side{Role: name})("")}
+}
 
-	n, floors := b.count(t.megabytes), b.floors(t, t.bandwidthFloors)
-	for _, op := range operations {
-		test := map[string]string{"send": "tag_bw", "write": "ucp_put_bw", "read": "ucp_get"}[op]
-		own := b.weftJob(t, "bw", op, mib)
-		others := floors
-		if t.heap {
-			others = append([]contender{{"weft, heap memory", reference, b.weftJob(t, "bw", op, mib, "--memory=heap")}}, floors...)
-		}
-		// UCX's own window differs by test, so it also gets everyone else's.
-		cases = append(cases, benchCase{name: "1 MiB " + op, metric: bandwidth, targets: t.bandwidthTargets[op], contenders: append([]contender{
-			{"weft", subject, own},
-			{"UCX", peer, b.ucxJob(t, test, mib, n)},
-			{fmt.Sprint("UCX, window ", window), peer, b.ucxJob(t, test, mib, n, "-O", fmt.Sprint(window))},
-			{"libfabric", peer, b.streamJob(t, op, mib, n)},
-		}, others...)})
-		if t.crc {
-			cases = append(cases, benchCase{name: "CRC cost of 1 MiB " + op, metric: bandwidth, contenders: []contender{
-				{"weft, CRC on", subject, b.weftJob(t, "bw", op, mib, "--crc=on")},
-				{"weft, CRC off", reference, own},
-			}})
-		}
+func (b *bench) onConn(t transport, l load) contender {
+	l.Tagged = false
+	return contender{"weft Conn", variant, b.loadProgram(t, l)("")}
+}
+
+func (b *bench) percentileCases(t transport, more ...target) []benchCase {
+	own, targets := b.perfProgram(t, "lat", "send", 64), append(more, bound(peer, 0))
+	return []benchCase{
+		b.compare(t.name+"/latency-p50", p50Latency, own, b.latencyPeers(t)[:1], targets...),
+		b.compare(t.name+"/latency-p99", p99Latency, own, []contender{{"UCX", peer, b.ucxJob(t, "tag_lat", 64, t.trips, "-R", "99")}}, targets...),
 	}
+}
+
+func (b *bench) shmCases() (cases []benchCase) {
+	t := shm
+	add := func(name string, m metric, l load, rivals []contender, targets ...target) {
+		cases = append(cases, b.compare("shm/"+name, m, b.loadProgram(t, l), rivals, targets...))
+	}
+	level := target{peer, [2]float64{1, 0.95}}
+	add("latency", meanLatency, pingPongLoad, append(b.latencyPeers(t), b.floor(t, "one cache line", floor)), level)
+	add("latency-tagged", meanLatency, pingPongLoad.tagged(), b.latencyPeers(t), level)
+	cases = append(cases, b.percentileCases(t)...)
+
+	ahead, nearly := target{peer, [2]float64{1.3, 1}}, target{peer, [2]float64{0.9 * 1.3, 0.9}}
+	toRecv := load{Op: "send", Size: 8, Receiver: blocking}
+	add("rate", rate, rateLoad, append(b.ratePeers(t), b.floor(t, "bare ring", floor)), ahead)
+	add("rate-recv", rate, toRecv, b.ratePeers(t), ahead)
+	add("rate-tagged", rate, rateLoad.tagged(), append(b.ratePeers(t), b.onConn(t, rateLoad)), nearly, bound(variant, 0.9))
+	add("rate-recv-tagged", rate, toRecv.tagged(), append(b.ratePeers(t), b.onConn(t, toRecv)), nearly, bound(variant, 0.9))
+
+	for _, op := range operations {
+		add(op, bandwidth, load{Op: op, Size: mib}, append(b.bulkPeers(t, op), b.floor(t, "memcpy", floor)), bound(peer, 2))
+		add(op+"-heap", bandwidth, load{Op: op, Size: mib, Heap: true}, b.bulkPeers(t, op), bound(peer, map[string]float64{"send": 1.2}[op]))
+	}
+	for _, op := range operations[1:] {
+		add(op+"-8B", callTime, load{Op: op, Size: 8, Sender: blocking}, nil, bound(earlier, 1/0.4))
+	}
+	for _, name := range []string{"send-fresh", "send-fresh-heap"} {
+		add(name, bandwidth, load{Op: "send", Size: mib, Sender: rewriting, Receiver: blocking, Heap: name != "send-fresh"},
+			[]contender{{"libfabric", peer, b.streamJob(t, "fresh", mib, t.megabytes)}}, bound(peer, 0))
+	}
+	t.forbidden = true
+	add("send-forbidden", bandwidth, load{Op: "send", Size: mib, Heap: true}, b.bulkPeers(t, "send"), bound(peer, 1))
 	return cases
 }
 
-func (b *bench) sweepCases(t transport) (cases []benchCase) {
+func (b *bench) tcpCases() (cases []benchCase) {
+	t := tcp
+	add := func(name string, m metric, own program, rivals []contender, targets ...target) {
+		cases = append(cases, b.compare("tcp/"+name, m, own, rivals, append(targets, noWorse)...))
+	}
+	add("latency", meanLatency, b.loadProgram(t, pingPongLoad),
+		append(b.latencyPeers(t), b.floor(t, "polled socket", floor), b.floor(t, "net.Conn", reference)), bound(peer, 1/0.95))
+	add("latency-tagged", meanLatency, b.loadProgram(t, pingPongLoad.tagged()), []contender{b.onConn(t, pingPongLoad)}, bound(variant, 1/1.1))
+	cases = append(cases, b.percentileCases(t, noWorse)...)
+	add("rate", rate, b.loadProgram(t, rateLoad), b.ratePeers(t), bound(peer, 10))
+	add("rate-tagged", rate, b.loadProgram(t, rateLoad.tagged()), []contender{b.onConn(t, rateLoad)}, bound(variant, 0.9))
 	for _, op := range operations {
-		for _, s := range []struct {
-			name, test string
-			metric     metric
-		}{{"latency", "lat", p50Latency}, {"bandwidth", "bw", bandwidth}} {
-			cases = append(cases, benchCase{
-				name: "sweep " + op + " " + s.name, metric: s.metric, sizes: sweepSizes(),
-				contenders: []contender{{"weft", subject, b.sweepJob(t, s.test, op)}},
-			})
-		}
+		own := b.perfProgram(t, "bw", op, mib)
+		add(op, bandwidth, own, append(b.bulkPeers(t, op), b.floor(t, "plain stream", floor)), bound(peer, 1), bound(floor, 0.9))
+		add(op+"-crc", bandwidth, b.perfProgram(t, "bw", op, mib, "--crc=on"), []contender{{"weft, CRC off", variant, own("")}}, bound(variant, 0))
 	}
 	return cases
 }
 
 func (b *bench) costCases(t transport) []benchCase {
-	idle := []contender{{"weft", subject, b.roleJob(t, "idle")}}
-	return []benchCase{
+	idle := b.roleProgram(t, side{Role: "idle"})
+	cases := []benchCase{
 		// The runtime and heartbeats allocate now and then, whatever the load.
-		{name: "allocations", metric: allocations, targets: []target{{bound: 0.01}},
-			contenders: []contender{{"weft", subject, b.roleJob(t, "allocations")}}},
-		{name: fmt.Sprintf("idle CPU of %d connections", idleConns), metric: idleCPU, contenders: idle, targets: []target{{bound: 1}}},
-		{name: "idle memory per connection", metric: idleMemory, contenders: idle, targets: []target{{bound: 256}}},
+		b.compare(t.name+"/allocations", allocations, b.roleProgram(t, side{Role: "allocations"}), nil, bound("", 0.01)),
+		b.compare(t.name+"/idle-cpu", idleCPU, idle, nil, bound("", 1)),
+		b.compare(t.name+"/idle-memory", idleMemory, idle, nil, bound("", 256), noWorse),
 	}
+	for i := range cases {
+		cases[i].long, cases[i].unplaced = true, true
+	}
+	return cases
 }
 
 func jobsOf(cases []benchCase) (jobs []*job) {

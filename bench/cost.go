@@ -34,14 +34,14 @@ func overWeft(f func(context.Context, *end) (figures, error)) func(side) (figure
 		// Real programs pass contexts that can be cancelled.
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()
-		d, err := weft.Open(weft.Config{Providers: []string{s.provider}})
+		d, err := weft.Open(weft.Config{Providers: []string{s.Provider}})
 		if err != nil {
 			return nil, err
 		}
 		defer d.Close()
-		e := &end{side: s, domain: d, connect: func() (*weft.Conn, error) { return d.Dial(ctx, s.addr, nil) }}
-		if s.server {
-			l, err := d.Listen(s.addr, nil)
+		e := &end{side: s, domain: d, connect: func() (*weft.Conn, error) { return d.Dial(ctx, s.Addr, nil) }}
+		if s.Server {
+			l, err := d.Listen(s.Addr, nil)
 			if err != nil {
 				return nil, err
 			}
@@ -70,40 +70,13 @@ func (e *end) swap(ctx context.Context, mine float64) (theirs float64, err error
 
 // echo bounces msg off the server.
 func (e *end) echo(ctx context.Context, c *weft.Conn, msg []byte) error {
-	if !e.server {
-		if err := c.Send(ctx, msg); err != nil {
-			return err
-		}
-	}
-	if _, err := c.Recv(ctx, msg); err != nil || !e.server {
-		return err
-	}
-	return c.Send(ctx, msg)
-}
-
-// shareRegion returns the other side's handle for a region like the one made here.
-func (e *end) shareRegion(ctx context.Context) (mine []byte, theirs weft.RemoteRegion, err error) {
-	region, err := e.domain.Alloc(mib, weft.RemoteRead|weft.RemoteWrite)
-	if err != nil {
-		return nil, theirs, err
-	}
-	handle, err := region.Remote().MarshalBinary()
-	if err == nil {
-		err = e.control.Send(ctx, handle)
-	}
-	if err == nil {
-		_, err = e.control.RecvFunc(ctx, func(size int) []byte { handle = make([]byte, size); return handle })
-	}
-	if err == nil {
-		err = theirs.UnmarshalBinary(handle)
-	}
-	return region.Bytes(), theirs, err
+	return e.bounce(ctx, &channel{conn: c}, msg, 1)
 }
 
 // countAllocations gives the worst of each operation, blocking and posted,
 // small and large, counting both processes.
 func countAllocations(ctx context.Context, e *end) (figures, error) {
-	mem, remote, err := e.shareRegion(ctx)
+	mem, remote, err := e.buffer(ctx, load{Op: "write", Size: mib})
 	if err != nil {
 		return nil, err
 	}
@@ -138,15 +111,15 @@ func countAllocations(ctx context.Context, e *end) (figures, error) {
 		{"OpRead", func(p []byte) error { return post(weft.OpRead, p) }, nothing},
 	} {
 		step := kind.client
-		if e.server {
+		if e.Server {
 			step = kind.server
 		}
-		for _, load := range []struct{ size, count int }{{64, 10000}, {mib / 2, 2000}} {
-			each, err := e.allocationsIn(ctx, load.count, func() error { return step(mem[:load.size]) })
+		for _, part := range []struct{ size, count int }{{64, 10000}, {mib / 2, 2000}} {
+			each, err := e.allocationsIn(ctx, part.count, func() error { return step(mem[:part.size]) })
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", kind.name, err)
 			}
-			got[fmt.Sprint(kind.name, "@", load.size)] = each
+			got[fmt.Sprint(kind.name, "@", part.size)] = each
 			got[allocations.name] = max(got[allocations.name], each)
 		}
 	}
@@ -200,9 +173,9 @@ func measureIdle(ctx context.Context, e *end) (figures, error) {
 			}
 		}
 	}
-	time.Sleep(e.time)
+	time.Sleep(e.Time)
 	start, used := time.Now(), cpuTime()
-	time.Sleep(10 * e.time) // by default long enough to include heartbeats
+	time.Sleep(12 * e.Time) // by default long enough to include heartbeats
 	cpu := 100 * float64(cpuTime()-used) / float64(time.Since(start))
 	residentNow, heldNow, err := memoryInUse()
 	if err != nil {

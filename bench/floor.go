@@ -15,9 +15,9 @@ import (
 // overTCP gives a floor program its connection. Servers run until it ends.
 func overTCP(f func(side, *net.TCPConn) (figures, error)) func(side) (figures, error) {
 	return func(s side) (figures, error) {
-		connect := func() (net.Conn, error) { return net.Dial("tcp", s.addr) }
-		if s.server {
-			l, err := net.Listen("tcp", s.addr)
+		connect := func() (net.Conn, error) { return net.Dial("tcp", s.Addr) }
+		if s.Server {
+			l, err := net.Listen("tcp", s.Addr)
 			if err != nil {
 				return nil, err
 			}
@@ -56,7 +56,7 @@ func pace(length time.Duration, step, finish func() error) (seconds float64, err
 
 func pingPong(s side, send, recv func([]byte) error) (figures, error) {
 	msg, first, second := make([]byte, 64), send, recv
-	if s.server {
+	if s.Server {
 		first, second = recv, send
 	}
 	trip := func() error {
@@ -65,12 +65,12 @@ func pingPong(s side, send, recv func([]byte) error) (figures, error) {
 		}
 		return second(msg)
 	}
-	for s.server {
+	for s.Server {
 		if err := trip(); err != nil {
 			return nil, err
 		}
 	}
-	seconds, err := pace(s.time, trip, atOnce)
+	seconds, err := pace(s.Time, trip, atOnce)
 	return figures{meanLatency.name: seconds * 1e6 / 2}, err
 }
 
@@ -118,7 +118,7 @@ func polledPingPong(s side, c *net.TCPConn) (figures, error) {
 // with 1, which shows that everything has arrived and stops the clock.
 func plainStream(s side, c *net.TCPConn) (figures, error) {
 	block := make([]byte, mib)
-	for s.server {
+	for s.Server {
 		_, err := io.ReadFull(c, block)
 		if err == nil && block[0] == 1 {
 			_, err = c.Write(block[:1])
@@ -131,7 +131,7 @@ func plainStream(s side, c *net.TCPConn) (figures, error) {
 		block[i] = 2 // untouched memory is one page of zeros, and flatters the cache
 	}
 	write := func() error { _, err := c.Write(block); return err }
-	seconds, err := pace(s.time, write, func() error {
+	seconds, err := pace(s.Time, write, func() error {
 		block[0] = 1
 		if err := write(); err != nil {
 			return err

@@ -39,7 +39,7 @@ type paddedWord struct {
 func overMemory(f func(side, *shared) (figures, error)) func(side) (figures, error) {
 	return overTCP(func(s side, c *net.TCPConn) (figures, error) {
 		open, size := openMemory, int(unsafe.Sizeof(shared{}))
-		if s.server {
+		if s.Server {
 			open = makeMemory
 		}
 		fd, err := open(c)
@@ -83,12 +83,12 @@ func atOnce() error { return nil }
 // linePingPong moves one cache line each way.
 func linePingPong(s side, m *shared) (figures, error) {
 	var n uint64
-	for s.server {
+	for s.Server {
 		for n++; m.ping.Load() != n; {
 		}
 		m.pong.Store(n)
 	}
-	seconds, err := pace(s.time, func() error {
+	seconds, err := pace(s.Time, func() error {
 		for range burst {
 			n++
 			for m.ping.Store(n); m.pong.Load() != n; {
@@ -102,7 +102,7 @@ func linePingPong(s side, m *shared) (figures, error) {
 // bareRing publishes 8 B messages one at a time, a cache line each.
 func bareRing(s side, m *shared) (figures, error) {
 	var n, read uint64
-	for s.server {
+	for s.Server {
 		slot := &m.ring[n%ringSlots]
 		for slot.turn.Load() != n+1 {
 		}
@@ -113,7 +113,7 @@ func bareRing(s side, m *shared) (figures, error) {
 			m.read.Store(n)
 		}
 	}
-	seconds, err := pace(s.time, func() error {
+	seconds, err := pace(s.Time, func() error {
 		for range burst {
 			for n-read == ringSlots {
 				read = m.read.Load()
@@ -134,10 +134,10 @@ func bareRing(s side, m *shared) (figures, error) {
 
 // plainCopy copies 1 MiB into the shared memory, with no part for the server.
 func plainCopy(s side, m *shared) (figures, error) {
-	for s.server {
+	for s.Server {
 		time.Sleep(time.Hour)
 	}
 	src := bytes.Repeat([]byte{2}, mib)
-	seconds, err := pace(s.time, func() error { copy(m.block[:], src); return nil }, atOnce)
+	seconds, err := pace(s.Time, func() error { copy(m.block[:], src); return nil }, atOnce)
 	return figures{bandwidth.name: mib / 1e6 / seconds}, err
 }

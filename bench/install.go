@@ -12,6 +12,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 //go:embed libfabric/stream.c
@@ -27,6 +29,8 @@ const (
 	needPeers
 	needPingpong
 	needStream
+	needEarlierWeft
+	needEarlierBench
 )
 
 func peersDir() (string, error) {
@@ -39,11 +43,13 @@ func peersDir() (string, error) {
 
 // prepare gets what the chosen cases need, and nothing else.
 func (b *bench) prepare(ctx context.Context, cases []benchCase) error {
-	if _, err := exec.LookPath("taskset"); err != nil && b.cpus != nil {
-		return errors.New("pinning needs taskset, from util-linux; or use -pin none")
+	if _, err := exec.LookPath("taskset"); err != nil {
+		return errors.New("pinning needs taskset, from util-linux")
 	}
 	steps := map[prerequisite]func(context.Context) error{
 		needWeft: b.buildWeft, needPeers: b.installPeers, needPingpong: installPingpong, needStream: b.buildStream,
+		needEarlierWeft:  func(ctx context.Context) error { return b.buildEarlier(ctx, "cmd/weft") },
+		needEarlierBench: func(ctx context.Context) error { return b.buildEarlier(ctx, "bench") },
 	}
 	for _, j := range jobsOf(cases) {
 		for _, need := range j.needs {
@@ -58,16 +64,52 @@ func (b *bench) prepare(ctx context.Context, cases []benchCase) error {
 	return nil
 }
 
-func runTool(cmd *exec.Cmd) error {
-	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("%s: %w", cmd, err)
-	}
-	return nil
+func runTool(ctx context.Context, line ...string) error {
+	_, err := harness.Run(ctx, line...)
+	return err
 }
 
 func (b *bench) buildWeft(ctx context.Context) error {
-	return runTool(command(ctx, "go", "build", "-o", filepath.Join(b.dir, "weft"), "github.com/weft/weft/cmd/weft"))
+	_, err := harness.BuildWeft(ctx, b.dir)
+	return err
+}
+
+// earlierDir, within the built programs, has those of -against.
+const earlierDir = "earlier"
+
+// buildEarlier builds a command from the revision of -against, with today's bench in
+// place of its own, so that the same loops drive both libraries. The sources have the
+// same path each time, for Go's build cache.
+func (b *bench) buildEarlier(ctx context.Context, command string) error {
+	root, err := harness.Run(ctx, "go", "list", "-m", "-f", "{{.Dir}}", harness.Module)
+	if err != nil {
+		return err
+	}
+	root = strings.TrimSpace(root)
+	commit, err := harness.Run(ctx, "git", "-C", root, "rev-parse", "--verify", "--end-of-options", b.against+"^{commit}")
+	if err != nil {
+		return fmt.Errorf("-against %s: %w", b.against, err)
+	}
+	commit = strings.TrimSpace(commit)
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return err
+	}
+	tree, archive := filepath.Join(cache, "weft-bench", commit), filepath.Join(b.dir, "earlier.tar")
+	if err := errors.Join(os.RemoveAll(tree), os.CopyFS(filepath.Join(tree, "bench"), os.DirFS(filepath.Join(root, "bench")))); err != nil {
+		return err
+	}
+	defer os.RemoveAll(tree)
+	for _, line := range [][]string{
+		{"git", "-C", root, "archive", "-o", archive, commit, "--", ".", ":!bench"},
+		{"tar", "-x", "-f", archive, "-C", tree},
+		{"go", "-C", tree, "build", "-buildvcs=false", "-o", filepath.Join(b.dir, earlierDir) + "/", "./" + command},
+	} {
+		if err := runTool(ctx, line...); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // installedVersion returns "" unless the environment has that release.
@@ -112,7 +154,7 @@ func (b *bench) installPeers(ctx context.Context) error {
 		verb = "install"
 	}
 	log.Printf("installing %s into %s", strings.Join(missing, " and "), b.peers)
-	return runTool(command(ctx, append([]string{"micromamba", verb, "-y", "-p", b.peers, "-c", "conda-forge"}, missing...)...))
+	return runTool(ctx, append([]string{"micromamba", verb, "-y", "-p", b.peers, "-c", "conda-forge"}, missing...)...)
 }
 
 // installDebian installs a package where it may, and otherwise says how to.
@@ -123,7 +165,7 @@ func installDebian(ctx context.Context, name, purpose string) error {
 	}
 	log.Printf("installing %s", name)
 	for _, args := range []string{"update", "install -y --no-install-recommends " + name} {
-		if err := runTool(command(ctx, strings.Fields("apt-get -q "+args)...)); err != nil {
+		if err := runTool(ctx, strings.Fields("apt-get -q "+args)...); err != nil {
 			return errors.Join(err, advice)
 		}
 	}
@@ -140,19 +182,18 @@ func installPingpong(ctx context.Context) error {
 // buildStream builds against the system's libfabric, since conda-forge's has no
 // headers. Like fi_pingpong, the program then runs on the newer library.
 func (b *bench) buildStream(ctx context.Context) error {
-	const purpose = "measuring libfabric without FABTESTS"
+	const purpose = "measuring libfabric"
 	if _, err := exec.LookPath("cc"); err != nil {
 		return errors.New(purpose + " needs a C compiler, cc")
 	}
-	cc := func(source string, args ...string) *exec.Cmd {
-		cmd := command(ctx, append([]string{"cc", "-x", "c", "-"}, args...)...)
-		cmd.Stdin = strings.NewReader(source)
-		return cmd
-	}
-	if cc("#include <rdma/fabric.h>\n", "-fsyntax-only").Run() != nil {
+	if runTool(ctx, "cc", "-include", "rdma/fabric.h", "-fsyntax-only", "-x", "c", os.DevNull) != nil {
 		if err := installDebian(ctx, "libfabric-dev", purpose); err != nil {
 			return err
 		}
 	}
-	return runTool(cc(streamSource, "-O2", "-Wall", "-o", filepath.Join(b.dir, "stream"), "-lfabric"))
+	program := filepath.Join(b.dir, "stream")
+	if err := os.WriteFile(program+".c", []byte(streamSource), 0o644); err != nil {
+		return err
+	}
+	return runTool(ctx, "cc", "-O2", "-o", program, program+".c", "-lfabric")
 }

@@ -3,123 +3,180 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/weft/weft/bench/harness"
 )
 
-// A verdict is unknown when a figure that could change it is missing.
 type verdict string
 
 const (
 	met     verdict = "met"
 	missed  verdict = "MISSED"
-	unknown verdict = "unknown"
+	notSeen verdict = "not seen"     // no run was in this placement
+	tooFew  verdict = "too few runs" // were in it
+	failed  verdict = "no result"    // from a contender that could change the verdict
 )
 
-// A result is a judged case, and its JSON form.
+// A result is a judged case. What it holds for each placement is in their order.
 type result struct {
-	Case       string     `json:"case"`
-	Unit       string     `json:"unit"`
-	Contenders []standing `json:"contenders,omitempty"`
-	Points     []point    `json:"points,omitempty"`
-	Targets    []outcome  `json:"targets,omitempty"`
+	benchCase
+	standings [][]standing // by placement, then by contender
+	outcomes  []outcome
+	points    []point // only in a sweep
 }
 
+// A standing is a contender's runs in one placement.
 type standing struct {
-	Name   string    `json:"name"`
-	Role   role      `json:"role"`
-	Median float64   `json:"median"`
-	Runs   []float64 `json:"runs"`            // sorted
-	Ratio  float64   `json:"ratio,omitempty"` // weft's median over this one
-	Best   bool      `json:"best,omitempty"`  // in its role
-	Error  string    `json:"error,omitempty"`
+	contender
+	runs   []float64
+	median float64
+	lack   verdict // why there is no median
 }
 
 type outcome struct {
-	Target  string  `json:"target"`
-	Got     float64 `json:"got"`
-	Verdict verdict `json:"verdict"`
+	target
+	findings []finding // by placement
 }
 
-// samples returns a job's figures of one name, sorted.
-func (j *job) samples(name string) ([]float64, error) {
-	if j.err != nil {
-		return nil, j.err
-	}
-	var all []float64
+type finding struct {
+	own, rival standing
+	got        float64 // what the target bounds; 0 if there is no rival's figure
+	verdict    verdict // "" if there is a figure, and no bound
+}
+
+// values returns a job's figures of one name, from its runs in a placement.
+func (j *job) values(name string, at placement) (all []float64, ok bool) {
 	for _, run := range j.runs {
-		if v, ok := run[name]; ok {
+		v, ok := run.figures[name]
+		if !ok {
+			return nil, false
+		}
+		if at == anywhere || run.placement == at {
 			all = append(all, v)
 		}
 	}
-	if len(all) == 0 || len(all) < len(j.runs) {
-		return nil, fmt.Errorf("no figure for %s", name)
-	}
-	slices.Sort(all)
-	return all, nil
+	return all, j.err == nil
 }
 
-func median(sorted []float64) float64 {
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+// gain returns how many times better a is than b.
+func (m metric) gain(a, b float64) float64 {
+	if m.lowerIsBetter {
+		return b / a
+	}
+	return a / b
 }
 
-func (m metric) better(a, b float64) bool { return a != b && (a < b) == m.lowerIsBetter }
-
-func judge(c benchCase, dip float64) result {
-	if c.sizes != nil {
-		return judgeSweep(c, dip)
+func (c benchCase) placements() []placement {
+	if c.unplaced {
+		return []placement{anywhere}
 	}
-	r := result{Case: c.name, Unit: c.metric.unit, Contenders: make([]standing, len(c.contenders))}
-	own := &r.Contenders[0]
-	best, incomplete := map[role]*standing{}, map[role]bool{}
+	return []placement{near, far}
+}
+
+func (c benchCase) stand(at placement, least int) []standing {
+	all, seen := make([]standing, len(c.contenders)), false
 	for i, each := range c.contenders {
-		s := &r.Contenders[i]
-		s.Name, s.Role = each.name, each.role
-		var err error
-		if s.Runs, err = each.job.samples(c.metric.name); err == nil {
-			if s.Median = median(s.Runs); s != own && s.Median == 0 {
-				err = fmt.Errorf("its %s was too small to print", c.metric.name)
+		runs, ok := each.job.values(c.metric.name, at)
+		s := standing{contender: each, runs: runs}
+		switch seen = seen || runs != nil; {
+		case !ok:
+			s.lack = failed
+		case len(runs) < least:
+			s.lack = tooFew
+		default:
+			if s.median = harness.Median(runs); s.median == 0 && len(all) > 1 { // too small to print, and no use in a ratio
+				s.lack = failed
 			}
 		}
-		if err != nil {
-			s.Error, incomplete[s.Role] = err.Error(), true
-			continue
-		}
-		if s != own {
-			s.Ratio = own.Median / s.Median
-			if best[s.Role] == nil || c.metric.better(s.Median, best[s.Role].Median) {
-				best[s.Role] = s
-			}
+		all[i] = s
+	}
+	for i := range all {
+		if !seen && all[i].lack == tooFew {
+			all[i].lack = notSeen
 		}
 	}
-	for _, s := range best {
-		s.Best = true
+	return all
+}
+
+// judge forms every ratio from medians of at least that many runs, all in one placement.
+func judge(c benchCase, least int) result {
+	if c.sizes != nil {
+		return judgeSweep(c)
+	}
+	r := result{benchCase: c}
+	for _, at := range c.placements() {
+		r.standings = append(r.standings, c.stand(at, least))
 	}
 	for _, t := range c.targets {
-		o := outcome{Target: t.describe(c.metric), Got: own.Median, Verdict: unknown}
-		rival := best[t.against]
-		if t.against != "" {
-			if o.Got = 0; rival != nil {
-				o.Got = rival.Ratio
-			}
+		o := outcome{target: t}
+		for i, all := range r.standings {
+			o.findings = append(o.findings, c.metric.find(all, t.against, t.bounds[i]))
 		}
-		switch {
-		case own.Error != "" || t.against != "" && rival == nil:
-		case c.metric.better(t.bound, o.Got):
-			o.Verdict = missed // one more contender could only make it worse
-		case !incomplete[t.against]:
-			o.Verdict = met
-		}
-		r.Targets = append(r.Targets, o)
+		r.outcomes = append(r.outcomes, o)
 	}
 	return r
 }
 
-func (t target) describe(m metric) string {
-	side := "at least"
-	if m.lowerIsBetter {
-		side = "at most"
+func (m metric) find(all []standing, against role, bound float64) finding {
+	f := finding{own: all[0]}
+	var lack verdict
+	for _, s := range all[1:] {
+		switch {
+		case s.role != against:
+		case s.lack != "":
+			lack = s.lack
+		case f.rival.median == 0 || m.gain(s.median, f.rival.median) > 1:
+			f.rival = s
+		}
 	}
-	of := map[role]string{"": m.unit, peer: "x the best peer", floor: "x the floor", parked: "x never spinning", untagged: "x a Conn"}[t.against]
-	return fmt.Sprintf("%s %g %s", side, t.bound, of)
+	if f.own.lack != "" || against != "" && f.rival.median == 0 {
+		f.verdict = cmp.Or(f.own.lack, lack, failed)
+		return f
+	}
+	good := f.own.median <= bound
+	if f.got = f.own.median; against != "" {
+		f.got = m.gain(f.own.median, f.rival.median)
+		good = f.got >= bound
+	}
+	switch {
+	case bound == 0:
+	case !good:
+		f.verdict = missed // one more contender could only make it worse
+	default:
+		f.verdict = cmp.Or(lack, met)
+	}
+	return f
+}
+
+// settled reports whether more runs are of no use: some placement has enough of all.
+func (r result) settled() bool {
+	return r.sizes != nil || slices.ContainsFunc(r.standings, func(all []standing) bool {
+		return !slices.ContainsFunc(all, func(s standing) bool { return s.lack == tooFew || s.lack == notSeen })
+	})
+}
+
+// conclude returns why the exit status is not 0.
+func conclude(results []result) error {
+	var miss error
+	var failures []error
+	for _, r := range results {
+		broken := slices.ContainsFunc(slices.Concat(r.standings...), func(s standing) bool { return s.lack == failed })
+		for _, o := range r.outcomes {
+			for _, f := range o.findings {
+				if broken = broken || f.verdict == failed; f.verdict == missed {
+					miss = harness.ErrMissed
+				}
+			}
+		}
+		if broken {
+			failures = append(failures, fmt.Errorf("%s: a program gave no result", r.name))
+		} else if !r.settled() {
+			failures = append(failures, fmt.Errorf("%s: too few runs in any one placement; see -far and -runs", r.name))
+		}
+	}
+	return errors.Join(append(failures, miss)...)
 }

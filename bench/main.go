@@ -10,96 +10,80 @@ import (
 	"log"
 	"os"
 	"os/exec"
-	"os/signal"
+	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 // A bench is the settings and programs of one invocation.
 type bench struct {
 	runs       int
 	time       time.Duration // of one measurement
-	dip        float64
-	json       bool
+	far        time.Duration // a longer crossing is far
+	cores      [2]int        // the server's and the client's
+	unpinned   bool
+	against    string // a git revision
 	asMarkdown bool
-	plot       string   // the SVG file to write
-	cpus       []string // the server's and the client's; nil: not pinned
-	self       string   // this program
-	dir        string   // the programs that it built
-	peers      string   // the conda environment
-	fabtests   string
-	namespace  bool
-}
+	verbose    bool
+	plot       string // the SVG file to write
 
-// errReported ends the program with a failure that has been explained already.
-var errReported = errors.New("failed")
+	dir       string // the programs that it built
+	peers     string // the conda environment
+	namespace bool
+	jobs      map[string]*job
+	crossings []time.Duration
+}
 
 func main() {
 	log.SetFlags(0)
 	log.SetPrefix("bench: ")
-	var err error
-	if len(os.Args) > 1 && os.Args[1] == roleCommand {
-		err = playRole(os.Args[2:])
-	} else {
-		err = run()
-	}
-	if err != nil {
-		if !errors.Is(err, errReported) {
-			log.Print(err)
-		}
-		os.Exit(1)
-	}
+	playRole()
+	harness.Main(run)
 }
 
-func run() error {
-	b := &bench{fabtests: os.Getenv("FABTESTS"), dir: os.Getenv(dirVariable)}
-	flag.IntVar(&b.runs, "runs", 3, "runs to take the median of")
-	flag.DurationVar(&b.time, "time", 300*time.Millisecond, "rough length of one measurement; a sweep gives each size a fifteenth")
-	flag.Float64Var(&b.dip, "dip", 0.8, "a sweep dips where throughput just past a threshold is below this `fraction` of that just before")
-	flag.BoolVar(&b.json, "json", false, "print one JSON object a case")
-	flag.BoolVar(&b.asMarkdown, "markdown", false, "print the tables as Markdown")
+func run(ctx context.Context) error {
+	b := &bench{dir: os.Getenv(dirVariable)}
+	flag.IntVar(&b.runs, "runs", 7, "turns that each contender takes; a long case has a third as many")
+	flag.DurationVar(&b.time, "time", 250*time.Millisecond, "rough length of one run; a sweep gives each size a twelfth")
+	flag.DurationVar(&b.far, "far", 170*time.Nanosecond, "the cores are far apart if a cache line takes longer than this to cross")
+	flag.BoolVar(&b.unpinned, "unpinned", false, "let both processes use both cores")
+	flag.StringVar(&b.against, "against", "", "also run this git `revision` of weft, and judge the targets that refer to it")
+	flag.BoolVar(&b.asMarkdown, "markdown", false, "print only the summary, as Markdown")
+	flag.BoolVar(&b.verbose, "v", false, "log each run, with the crossings before and after it")
 	flag.StringVar(&b.plot, "plot", "", "draw the sweeps in this SVG `file`")
-	filter := flag.String("cases", "", "run the cases whose names contain any of these `substrings`, with commas")
-	pin := flag.String("pin", "auto", "`cores` for the server and the client: auto (one each), two numbers such as 2,3, or none")
+	filter := flag.String("cases", "", "run these `cases`, with commas: each a name, a group such as shm, or else a part of names")
+	cores := flag.String("cores", "", "the server's and the client's `cores`, such as 2,3 (default: the first two)")
 	list := flag.Bool("list", false, "list the cases and run nothing")
 	flag.Parse()
 
-	var err error
-	if b.self, err = os.Executable(); err != nil {
-		return err
-	}
-	b.cpus, err = chooseCPUs(*pin)
-	cases := selectCases(b.cases(), *filter)
+	cases, err := selectCases(b.cases(), *filter)
 	switch {
+	case err != nil:
 	case flag.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q; choose cases with -cases", flag.Arg(0))
-	case b.runs < 1 || b.time <= 0 || b.dip <= 0 || b.dip > 1:
-		err = errors.New("-runs and -time must be positive, and -dip between 0 and 1")
-	case len(cases) == 0:
-		err = fmt.Errorf("no case matches %q; see -list", *filter)
-	case b.json && b.asMarkdown:
-		err = errors.New("give -json or -markdown, not both")
+	case b.runs < 1 || b.time <= 0 || b.far <= 0:
+		err = errors.New("-runs, -time and -far must be positive")
 	case b.plot != "" && !slices.ContainsFunc(cases, func(c benchCase) bool { return c.sizes != nil }):
 		err = errors.New("-plot draws the sweeps, and -cases leaves them all out")
+	case *list:
+		for _, c := range cases {
+			fmt.Println(c.name)
+		}
+		return nil
+	default:
+		b.cores, err = chooseCores(*cores)
 	}
 	if err != nil {
 		log.Print(err)
 		os.Exit(2)
 	}
-	if *list {
-		for _, c := range cases {
-			fmt.Println(c.name)
-		}
-		return nil
-	}
 	if b.peers, err = peersDir(); err != nil {
 		return err
 	}
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
 	if b.namespace = b.dir != ""; b.namespace {
 		if err := raiseLoopback(); err != nil {
 			return err
@@ -119,54 +103,87 @@ func run() error {
 		log.Printf("no private network namespace (%v); using the machine's own loopback", err)
 		return b.measure(ctx, cases)
 	}
-	if err = inner.Wait(); errors.As(err, new(*exec.ExitError)) && inner.ProcessState.Exited() {
-		return errReported
+	_, err = inner.Wait()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() { // it has said why
+		os.RemoveAll(b.dir)
+		os.Exit(exit.ExitCode())
 	}
 	return err
 }
 
-func selectCases(all []benchCase, filter string) (chosen []benchCase) {
-	for _, c := range all {
-		for part := range strings.SplitSeq(strings.ToLower(filter), ",") {
-			if strings.Contains(strings.ToLower(c.name), part) {
-				chosen = append(chosen, c)
-				break
-			}
+func selectCases(all []benchCase, filter string) ([]benchCase, error) {
+	chosen := map[string]bool{}
+	for word := range strings.SplitSeq(filter, ",") {
+		matches := func(c benchCase) bool { return c.name == word || strings.HasPrefix(c.name, word+"/") }
+		if !slices.ContainsFunc(all, matches) {
+			matches = func(c benchCase) bool { return strings.Contains(c.name, word) }
+		}
+		if !slices.ContainsFunc(all, matches) {
+			return nil, fmt.Errorf("no case matches %q; see -list", word)
+		}
+		for _, c := range all {
+			chosen[c.name] = chosen[c.name] || matches(c)
 		}
 	}
-	return chosen
+	return slices.DeleteFunc(all, func(c benchCase) bool { return !chosen[c.name] }), nil
 }
 
-// measure runs every job once before it runs any twice, so that a slow spell
-// of the machine's falls on all contenders alike.
-func (b *bench) measure(ctx context.Context, cases []benchCase) error {
-	jobs := jobsOf(cases)
-	var failure error
-	for run := range b.runs {
-		log.Printf("run %d of %d", run+1, b.runs)
-		for _, j := range jobs {
+// turns returns how many a case takes, and how many runs in one placement make a figure.
+func (b *bench) turns(c benchCase) (turns, least int) {
+	if turns = b.runs; c.long {
+		turns = (turns + 2) / 3
+	}
+	return turns, min(3, (turns+1)/2)
+}
+
+// takeTurns runs every job once before it runs any twice, so that a slow spell of the
+// machine's falls on all contenders alike. A case that has too few runs in any one
+// placement goes on, for up to three times its turns.
+func (b *bench) takeTurns(ctx context.Context, cases []benchCase, crossing func() (time.Duration, error)) error {
+	for turn := 0; ; turn++ {
+		due := slices.DeleteFunc(slices.Clone(cases), func(c benchCase) bool {
+			turns, least := b.turns(c)
+			return turn >= 3*turns || turn >= turns && judge(c, least).settled()
+		})
+		if len(due) == 0 {
+			return nil
+		}
+		for _, j := range jobsOf(due) {
 			if j.err != nil {
 				continue
 			}
+			before, err1 := crossing()
+			start := time.Now()
 			got, err := j.run(ctx)
-			if ctx.Err() != nil {
-				return errors.New("interrupted")
+			after, err2 := crossing()
+			if err := errors.Join(err1, err2, context.Cause(ctx)); err != nil {
+				return err
 			}
-			if err != nil {
+			if j.err = err; err != nil {
 				log.Printf("%s: %v", j.name, err)
-				j.err, failure = err, errReported
 				continue
 			}
-			j.runs = append(j.runs, got)
+			if b.verbose {
+				log.Printf("%s: %v, %v, in %.2f s: %v", j.name, before, after, time.Since(start).Seconds(), got)
+			}
+			b.crossings = append(b.crossings, before, after)
+			j.runs = append(j.runs, sample{b.place(before, after), got})
 		}
+	}
+}
+
+func (b *bench) measure(ctx context.Context, cases []benchCase) error {
+	runtime.GOMAXPROCS(2) // for the two sides of a crossing
+	log.Printf("%d cases, %d pairs of programs, %d turns", len(cases), len(jobsOf(cases)), b.runs)
+	if err := b.takeTurns(ctx, cases, func() (time.Duration, error) { return crossing(b.cores) }); err != nil {
+		return err
 	}
 	results := make([]result, len(cases))
 	for i, c := range cases {
-		results[i] = judge(c, b.dip)
+		_, least := b.turns(c)
+		results[i] = judge(c, least)
 	}
-	if err := b.report(os.Stdout, results); err != nil {
-		return err
-	}
+	fmt.Print(b.report(results))
 	if b.plot != "" {
 		svg, err := plot(results)
 		if err == nil {
@@ -176,5 +193,5 @@ func (b *bench) measure(ctx context.Context, cases []benchCase) error {
 			return err
 		}
 	}
-	return failure
+	return conclude(results)
 }

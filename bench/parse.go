@@ -54,7 +54,7 @@ func parseUCX(out string) (figures, error) {
 	return figures{percentile.name: v[0], meanLatency.name: v[1], bandwidth.name: v[2] * mib / 1e6, rate.name: v[3] / 1e6}, nil
 }
 
-// parseLibfabric reads fi_pingpong, fabtests and libfabric/stream.c. Their rate
+// parseLibfabric reads fi_pingpong and libfabric/stream.c. The former's rate
 // column has only two decimals, so the rate comes from the bandwidth.
 func parseLibfabric(out string, size int) (figures, error) {
 	v, err := columns(out, "usec/xfer", "MB/sec")

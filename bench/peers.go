@@ -14,10 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/bench/harness"
 )
 
 const (
-	crowdRole = "crowd"
 	// crowdSize is the most peers in one process, where each has a listener too.
 	crowdSize = 2500
 	crowdTag  = 1
@@ -31,8 +31,6 @@ var (
 	slowdown    = metric{"slowdown", "x its latency alone", true}
 )
 
-func peersRole(n int) string { return fmt.Sprint(n, " peers") }
-
 // peerCases leave out the numbers of peers for which there are too few descriptors.
 func (b *bench) peerCases(t transport) (cases []benchCase) {
 	var files unix.Rlimit
@@ -41,34 +39,38 @@ func (b *bench) peerCases(t transport) (cases []benchCase) {
 		if uint64(max(n*t.descriptors, min(n, crowdSize)*(t.descriptors+1))+200) > files.Max {
 			continue
 		}
-		own, name := []contender{{"weft", subject, b.roleJob(t, peersRole(n))}}, peersRole(n)+": "
-		var unhurt []target
+		own, name := b.roleProgram(t, side{Role: "peers", Peers: n}), fmt.Sprintf("peers/%s-%d-", t.name, n)
+		var unhurt target
 		if n <= 1000 { // beyond, the heartbeats are a load of their own
-			unhurt = []target{{bound: 1.2}}
+			unhurt = bound("", 1.2)
 		}
-		cases = append(cases,
-			benchCase{name: name + "time to connect all", metric: connectTime, contenders: own},
-			benchCase{name: name + "idle memory of each", metric: idleMemory, contenders: own, targets: []target{{bound: 128}}},
-			benchCase{name: name + "latency of one", metric: slowdown, contenders: own, targets: unhurt})
+		for _, c := range []benchCase{
+			b.compare(name+"connect", connectTime, own, nil),
+			b.compare(name+"memory", idleMemory, own, nil, bound("", 128), noWorse),
+			b.compare(name+"latency", slowdown, own, nil, unhurt),
+		} {
+			c.long, c.unplaced = true, c.metric != slowdown
+			cases = append(cases, c)
+		}
 	}
 	return cases
 }
 
 // measurePeers has the server play ping-pong with the client's endpoint, before and
-// after n more peers have connected to that, exchanged messages and gone quiet.
-func measurePeers(ctx context.Context, e *end, n int) (figures, error) {
-	length := 10 * e.time // by default long enough to include heartbeats
+// after more peers have connected to that, exchanged messages and gone quiet.
+func measurePeers(ctx context.Context, e *end) (figures, error) {
+	n, length := e.Peers, 12*e.Time // by default long enough to include heartbeats
 	c, err := e.meetEndpoints(ctx)
 	if err != nil {
 		return nil, err
 	}
-	alone, err := e.latency(ctx, c, length)
+	alone, err := e.carry(ctx, c, pingPongLoad, length)
 	if err != nil {
 		return nil, err
 	}
 	got := figures{}
 	var peers []context.Context
-	if e.server {
+	if e.Server {
 		err = e.startCrowds(ctx, c.peer.String(), n)
 	} else {
 		peers, err = e.greetCrowd(ctx, c.endpoint, n, got)
@@ -76,8 +78,8 @@ func measurePeers(ctx context.Context, e *end, n int) (figures, error) {
 	if err != nil {
 		return nil, err
 	}
-	crowded, err := e.latency(ctx, c, length)
-	got[slowdown.name] = crowded / alone
+	crowded, err := e.carry(ctx, c, pingPongLoad, length)
+	got[slowdown.name] = crowded[meanLatency.name] / alone[meanLatency.name]
 	for _, p := range peers {
 		if p.Err() != nil {
 			return nil, fmt.Errorf("an idle peer was lost: %w", context.Cause(p))
@@ -114,7 +116,7 @@ func (e *end) greetCrowd(ctx context.Context, ep *weft.Endpoint, n int, got figu
 		}
 	}
 	got[connectTime.name] = time.Since(start).Seconds() * 1000
-	time.Sleep(e.time)
+	time.Sleep(e.Time)
 	residentNow, heldNow, err := memoryInUse()
 	got[idleMemory.name] = max(residentNow-resident, heldNow-held) / float64(n) / kib
 	return peers, err
@@ -123,31 +125,20 @@ func (e *end) greetCrowd(ctx context.Context, ep *weft.Endpoint, n int, got figu
 // startCrowds starts processes with n peers in all, which last as long as ctx. Each has
 // a loopback address of its own, or the kernel's search for free ports would be timed.
 func (e *end) startCrowds(ctx context.Context, addr string, n int) error {
-	self, err := os.Executable()
-	for host := 1; n > 0 && err == nil; host, n = host+1, n-crowdSize {
-		cmd := command(ctx, self, roleCommand, crowdRole, "client", addr, e.provider, e.time.String())
-		cmd.Stderr = os.Stderr
-		var in io.Writer
-		if in, err = cmd.StdinPipe(); err == nil {
-			err = cmd.Start()
-		}
-		if err == nil {
-			go func() { _ = cmd.Wait() }() // it is killed in the end
-			_, err = fmt.Fprintf(in, "%d 127.0.0.%d:0\n", min(n, crowdSize), host)
+	for host := 1; n > 0; host, n = host+1, n-crowdSize {
+		s := side{Role: "crowd", Addr: addr, Provider: e.Provider, Peers: min(n, crowdSize), Local: fmt.Sprintf("127.0.0.%d:0", host)}
+		c := harness.Self(s.args()...)
+		c.Show = true
+		if _, err := c.Start(ctx); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
-// beCrowd makes as many peers as its input says, at the address that follows, and
-// keeps them until the input ends.
+// beCrowd makes peers, and keeps them until its input ends.
 func beCrowd(s side) (figures, error) {
-	var n int
-	var local string
-	if _, err := fmt.Scanln(&n, &local); err != nil {
-		return nil, err
-	}
-	d, err := weft.Open(weft.Config{Providers: []string{s.provider}})
+	d, err := weft.Open(weft.Config{Providers: []string{s.Provider}})
 	if err != nil {
 		return nil, err
 	}
@@ -155,8 +146,8 @@ func beCrowd(s side) (figures, error) {
 	var wg sync.WaitGroup
 	for k := range failures {
 		wg.Go(func() {
-			for i := k; i < n && failures[k] == nil; i += dialers {
-				failures[k] = joinCrowd(context.Background(), d, local, s.addr)
+			for i := k; i < s.Peers && failures[k] == nil; i += dialers {
+				failures[k] = joinCrowd(context.Background(), d, s.Local, s.Addr)
 			}
 		})
 	}

@@ -42,7 +42,7 @@ type mark struct {
 func plot(results []result) (string, error) {
 	var panels []panel
 	for _, t := range transports {
-		for _, test := range []string{"latency", "bandwidth"} {
+		for _, test := range []string{"lat", "bw"} {
 			if p := newPanel(t, test, results); len(p.lines) > 0 {
 				panels = append(panels, p)
 			}
@@ -67,20 +67,20 @@ func plot(results []result) (string, error) {
 func newPanel(t transport, test string, results []result) panel {
 	byName := map[string]result{}
 	for _, r := range results {
-		byName[strings.TrimPrefix(r.Case, t.name+" ")] = r
+		byName[r.name] = r
 	}
 	p := panel{title: t.name + ": bandwidth, MB/s", lines: map[string][]point{}}
 	for _, op := range operations {
-		if points := byName["sweep "+op+" "+test].Points; points != nil {
+		if points := byName[sweepName(t, op, test)].points; points != nil {
 			p.lines[op] = points
 		}
-		if test == "bandwidth" {
-			p.markPeers(byName["1 MiB "+op], bandwidth, op, mib)
+		if test == "bw" {
+			p.markPeers(byName[t.name+"/"+op], bandwidth, op, mib)
 		}
 	}
-	if test == "latency" {
+	if test == "lat" {
 		p.title = t.name + ": latency, µs (weft p50, peers mean)"
-		p.markPeers(byName["64 B latency mean"], meanLatency, "send", 64)
+		p.markPeers(byName[t.name+"/latency"], meanLatency, "send", 64)
 	}
 	return p
 }
@@ -89,9 +89,9 @@ func newPanel(t transport, test string, results []result) panel {
 func (p *panel) markPeers(r result, m metric, op string, size int) {
 	for _, shape := range markers {
 		best := 0.0
-		for _, s := range r.Contenders {
-			if s.Error == "" && strings.HasPrefix(s.Name, shape.peer) && (best == 0 || m.better(s.Median, best)) {
-				best = s.Median
+		for _, s := range r.stand(anywhere, 1) { // as the sweeps are
+			if s.lack == "" && strings.HasPrefix(s.name, shape.peer) && (best == 0 || m.gain(s.median, best) > 1) {
+				best = s.median
 			}
 		}
 		if best > 0 {

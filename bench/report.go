@@ -3,15 +3,17 @@
 package main
 
 import (
-	"encoding/json"
+	"cmp"
 	"fmt"
 	"io"
-	"log"
 	"math"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 func machine() string {
@@ -26,39 +28,56 @@ func machine() string {
 }
 
 func (b *bench) conditions() string {
-	pinning, network, stream := "not pinned", "the machine's own loopback", "libfabric/stream.c"
-	if b.cpus != nil {
-		pinning = "pinned to cores " + strings.Join(b.cpus, " and ")
+	pinning, network := "a core each", "the machine's own loopback"
+	if b.unpinned {
+		pinning = "sharing two cores"
 	}
 	if b.namespace {
 		network = "a private network namespace"
 	}
-	if b.fabtests != "" {
-		stream = "fabtests"
+	counts := map[placement]int{}
+	for _, j := range b.jobs {
+		for _, run := range j.runs {
+			counts[run.placement]++
+		}
 	}
-	return fmt.Sprintf("Machine: %s.\nMedians of %d; two processes, %s, on %s.\nPeers: %s; libfabric's rate and bandwidth by %s.",
-		machine(), b.runs, pinning, network, b.peerVersions(), stream)
-}
-
-func (b *bench) report(out io.Writer, results []result) error {
-	if b.json {
-		log.Print(b.conditions())
-		for _, r := range results {
-			if err := json.NewEncoder(out).Encode(r); err != nil {
-				return err
+	text := fmt.Sprintf("%s; %s.\nMedians of up to %d runs; two processes, %s, on %s.\n", machine(), b.peerVersions(), b.runs, pinning, network)
+	for _, at := range []placement{near, far} {
+		var times []float64
+		for _, d := range b.crossings {
+			if b.place(d, d) == at {
+				times = append(times, float64(d))
 			}
 		}
-		return nil
+		if counts[at] == 0 || times == nil {
+			text += fmt.Sprintf("%s: %s. ", at, notSeen)
+			continue
+		}
+		text += fmt.Sprintf("%s: %d runs, a cache line crossing in %.0f ns (%.0f to %.0f). ", at, counts[at], harness.Median(times), slices.Min(times), slices.Max(times))
 	}
-	text := b.conditions() + "\n" + table(comparisonRows(results))
+	return text + fmt.Sprintf("Dropped for a change: %d.\n", counts[moved])
+}
+
+func (b *bench) report(results []result) string {
+	if b.asMarkdown {
+		return b.conditions() + markdown(summaryRows(results))
+	}
+	text := table(contenderRows(results))
 	for _, t := range transports {
-		text += table(sweepRows(t.own(results)))
+		text += table(sweepRows(t, results))
 	}
-	if text += table(targetRows(results)); b.asMarkdown {
-		text = b.markdown(results)
+	return text + table(summaryRows(results)) + "\n" + b.conditions()
+}
+
+func markdown(rows []string) string {
+	text := "\n"
+	for i, row := range rows {
+		text += "| " + strings.ReplaceAll(row, "\t", " | ") + " |\n"
+		if i == 0 {
+			text += strings.Repeat("|---", strings.Count(row, "\t")+1) + "|\n"
+		}
 	}
-	_, err := io.WriteString(out, text)
-	return err
+	return text
 }
 
 // table aligns rows of tab-separated cells, unless there is only the heading.
@@ -81,36 +100,39 @@ func figure(v float64) string {
 	return fmt.Sprintf("%.*f", max(0, 2-int(math.Floor(math.Log10(v)))), v)
 }
 
-func comparisonRows(results []result) []string {
-	rows := []string{"Case\tContender\tMedian\tRange\tweft / this"}
+// contenderRows has every contender's median, range and number of runs.
+func contenderRows(results []result) []string {
+	rows := []string{"Case\tContender\tNear, or anywhere\tFar"}
 	for _, r := range results {
-		name := r.Case
-		for _, s := range r.Contenders {
-			cells := "no result\t\t"
-			if s.Error == "" {
-				cells = fmt.Sprintf("%s %s\t%s to %s\t", figure(s.Median), r.Unit, figure(s.Runs[0]), figure(s.Runs[len(s.Runs)-1]))
+		if r.sizes != nil {
+			continue
+		}
+		name := r.name
+		for i, each := range r.contenders {
+			row := name + "\t" + each.name
+			for _, all := range r.standings {
+				if s := all[i]; s.lack != "" {
+					row += "\t" + string(s.lack)
+				} else {
+					row += fmt.Sprintf("\t%s %s (%d runs, %s to %s)", figure(s.median), r.metric.unit, len(s.runs), figure(slices.Min(s.runs)), figure(slices.Max(s.runs)))
+				}
 			}
-			if s.Ratio > 0 {
-				cells += figure(s.Ratio)
-			}
-			if s.Best {
-				cells += map[role]string{peer: "  best peer", floor: "  floor"}[s.Role]
-			}
-			rows, name = append(rows, name+"\t"+s.Name+"\t"+cells), ""
+			rows, name = append(rows, row+strings.Repeat("\t", 2-len(r.standings))), ""
 		}
 	}
 	return rows
 }
 
-// sweepRows gives each sweep a column.
-func sweepRows(results []result) []string {
+// sweepRows gives each of a transport's sweeps a column.
+func sweepRows(t transport, results []result) []string {
 	rows := []string{"Size (! dips)"}
 	for _, r := range results {
-		if r.Points != nil {
-			words := strings.Fields(r.Case) // transport, "sweep", operation, test
-			rows[0] += fmt.Sprintf("\t%s %s %s", words[0], words[2], r.Unit)
+		name, ok := strings.CutPrefix(r.name, "sweep/"+t.name+"-")
+		if !ok || r.points == nil {
+			continue
 		}
-		for i, p := range r.Points {
+		rows[0] += fmt.Sprintf("\t%s %s %s", t.name, name, r.metric.unit)
+		for i, p := range r.points {
 			if len(rows) < i+2 {
 				rows = append(rows, sizeName(p.Size))
 			}
@@ -134,16 +156,36 @@ func sizeName(n int) string {
 	return fmt.Sprint(n, " B")
 }
 
-func targetRows(results []result) []string {
-	rows := []string{"Case\tTarget\tGot\tVerdict"}
+// summaryRows has a row for each target. A cell has the near value and the far one,
+// or only one if the placement makes no difference to it.
+func summaryRows(results []result) []string {
+	rows := []string{"Case (near / far)\tUnit\tweft\tBeside\tTimes better\tTarget\tVerdict"}
 	for _, r := range results {
-		for _, o := range r.Targets {
-			got := figure(o.Got)
-			if o.Verdict == unknown && o.Got == 0 {
-				got = "-"
+		for _, o := range r.outcomes {
+			cell := func(text func(i int, f finding) string) string {
+				var all []string
+				for i, f := range o.findings {
+					all = append(all, cmp.Or(text(i, f), "-"))
+				}
+				return strings.Join(slices.Compact(all), " / ")
 			}
-			rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%s", r.Case, o.Target, got, o.Verdict))
+			rows = append(rows, strings.Join([]string{r.name, r.metric.unit,
+				cell(func(_ int, f finding) string { return only(f.own.lack == "", figure(f.own.median)) }),
+				cell(func(_ int, f finding) string {
+					return only(f.rival.name != "", figure(f.rival.median)+" "+f.rival.name)
+				}),
+				cell(func(_ int, f finding) string { return only(o.against != "" && f.got > 0, figure(f.got)) }),
+				only(o.against == "" && o.bounds[0] > 0, "at most ") + cell(func(i int, _ finding) string { return only(o.bounds[i] > 0, fmt.Sprintf("%.3g", o.bounds[i])) }),
+				cell(func(_ int, f finding) string { return string(f.verdict) }),
+			}, "\t"))
 		}
 	}
 	return rows
+}
+
+func only(when bool, text string) string {
+	if when {
+		return text
+	}
+	return ""
 }

@@ -3,25 +3,41 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
 	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/bench/harness"
 )
 
+// These first arguments give the program a part in a run.
 const (
-	// roleCommand, as the first argument, makes this program one side of a pair.
-	roleCommand = "role"
-	// loopbackRole only tries out a new namespace.
-	loopbackRole = "loopback"
+	roleCommand     = "role"     // be the side that follows, in JSON
+	forbidCommand   = "forbid"   // become the command that follows, without process_vm_readv and process_vm_writev
+	loopbackCommand = "loopback" // only try out a new namespace
 )
 
 // A side is one process of a pair. Only the client's figures are read.
 type side struct {
-	server         bool
-	addr, provider string
-	time           time.Duration
+	Role           string
+	Server         bool
+	Addr, Provider string
+	Time           time.Duration
+	Load           load
+	Peers          int    // how many to connect
+	Local          string // where a crowd listens
+}
+
+func (s side) args() []string {
+	text, _ := json.Marshal(s) // strings, integers and booleans never fail
+	return []string{roleCommand, string(text)}
 }
 
 var roles = map[string]func(side) (figures, error){
@@ -31,33 +47,54 @@ var roles = map[string]func(side) (figures, error){
 	"one cache line": overMemory(linePingPong),
 	"bare ring":      overMemory(bareRing),
 	"memcpy":         overMemory(plainCopy),
+	"load":           overWeft(measureLoad),
 	"allocations":    overWeft(countAllocations),
 	"idle":           overWeft(measureIdle),
-	"tagged":         overWeft(measureTagged),
-	"untagged":       overWeft(measureUntagged),
-	crowdRole:        beCrowd,
+	"peers":          overWeft(measurePeers),
+	"crowd":          beCrowd,
 }
 
-func init() {
-	for _, n := range peerCounts {
-		roles[peersRole(n)] = overWeft(func(ctx context.Context, e *end) (figures, error) { return measurePeers(ctx, e, n) })
+// playRole never returns in a process that has a part in a run.
+func playRole() {
+	switch args := os.Args[1:]; {
+	case len(args) == 1 && args[0] == loopbackCommand:
+		harness.Exit(raiseLoopback())
+	case len(args) > 1 && args[0] == forbidCommand:
+		harness.Exit(execForbidden(args[1:]))
+	case len(args) == 2 && args[0] == roleCommand:
+		var s side
+		if err := json.Unmarshal([]byte(args[1]), &s); err != nil || roles[s.Role] == nil {
+			harness.Exit(fmt.Errorf("no such role: %s", args[1]))
+		}
+		got, err := roles[s.Role](s)
+		if err == nil {
+			err = json.NewEncoder(os.Stdout).Encode(got)
+		}
+		harness.Exit(err)
 	}
 }
 
-func playRole(args []string) error {
-	if len(args) == 1 && args[0] == loopbackRole {
-		return raiseLoopback()
-	}
-	if len(args) != 5 || roles[args[0]] == nil {
-		return fmt.Errorf("no such role: %q", args)
-	}
-	length, err := time.ParseDuration(args[4])
+// execForbidden runs a command in place of this one, under the seccomp filter that a container has.
+func execForbidden(line []string) error {
+	path, err := exec.LookPath(line[0])
 	if err != nil {
 		return err
 	}
-	got, err := roles[args[0]](side{server: args[1] == "server", addr: args[2], provider: args[3], time: length})
-	if err != nil {
-		return err
+	const equals = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // the call's number
+		{Code: equals, K: unix.SYS_PROCESS_VM_READV, Jt: 2},
+		{Code: equals, K: unix.SYS_PROCESS_VM_WRITEV, Jt: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
 	}
-	return json.NewEncoder(os.Stdout).Encode(got)
+	runtime.LockOSThread() // the filter is this thread's, and exec leaves no other
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl", err)
+	}
+	prog := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(prog))); errno != 0 {
+		return os.NewSyscallError("seccomp", errno)
+	}
+	return syscall.Exec(path, line, os.Environ())
 }

@@ -4,8 +4,11 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
+
+	"github.com/weft/weft/bench/harness"
 )
 
 // thresholds are the sizes near which weft or a provider changes its protocol.
@@ -38,37 +41,59 @@ func sweepSizes() []int { return slices.Sorted(slices.Values(sweepOrder(0))) }
 
 func sizeKey(m metric, size int) string { return fmt.Sprint(m.name, "@", size) }
 
+// dip is the least that throughput just past a threshold may be, over that just before.
+const dip = 0.8
+
+func (b *bench) sweepCases(t transport) (cases []benchCase) {
+	for _, op := range operations {
+		for _, s := range []struct {
+			test   string
+			metric metric
+		}{{"lat", p50Latency}, {"bw", bandwidth}} {
+			cases = append(cases, benchCase{
+				name: sweepName(t, op, s.test), metric: s.metric, sizes: sweepSizes(), long: true, unplaced: true,
+				contenders: []contender{{"weft", subject, b.sweepJob(t, s.test, op)}},
+			})
+		}
+	}
+	return cases
+}
+
+func sweepName(t transport, op, test string) string { return "sweep/" + t.name + "-" + op + "-" + test }
+
 type point struct {
-	Size   int     `json:"size"`
-	Median float64 `json:"median"`
-	Kept   float64 `json:"kept,omitempty"` // just past a threshold: throughput over that just below it
-	Dip    bool    `json:"dip,omitempty"`
+	Size   int
+	Median float64
+	Dip    bool
 }
 
 // judgeSweep looks for a dip across each threshold. The two sizes are too close
 // for a cache to hold one and not the other.
-func judgeSweep(c benchCase, dip float64) result {
-	r, j := result{Case: c.name, Unit: c.metric.unit}, c.contenders[0].job
-	o := outcome{Target: fmt.Sprintf("no dip: at least %g x across each threshold", dip), Got: 1, Verdict: met}
+func judgeSweep(c benchCase) result {
+	r, j := result{benchCase: c}, c.contenders[0].job
+	worst := finding{got: math.Inf(1), verdict: met}
 	for _, size := range c.sizes {
-		runs, err := j.samples(sizeKey(c.metric, size))
-		if err != nil {
-			r.Points, o.Got, o.Verdict = nil, 0, unknown
+		runs, ok := j.values(sizeKey(c.metric, size), anywhere)
+		if !ok {
+			r.points, worst = nil, finding{own: standing{lack: failed}, verdict: failed}
 			break
 		}
-		p := point{Size: size, Median: median(runs)}
+		p := point{Size: size, Median: harness.Median(runs)}
 		for _, t := range thresholds {
 			if below, above := around(t); size == above {
-				p.Kept = kept(j, c.metric, below, above)
-				p.Dip, o.Got = p.Kept < dip, min(o.Got, p.Kept)
+				got := kept(j, c.metric, below, above)
+				if p.Dip = got < dip; got < worst.got {
+					before, _ := j.values(sizeKey(c.metric, below), anywhere)
+					worst.got, worst.own.median, worst.rival.median, worst.rival.name = got, p.Median, harness.Median(before), sizeName(below)
+				}
 			}
 		}
 		if p.Dip {
-			o.Verdict = missed
+			worst.verdict = missed
 		}
-		r.Points = append(r.Points, p)
+		r.points = append(r.points, p)
 	}
-	r.Targets = []outcome{o}
+	r.outcomes = []outcome{{bound(variant, dip), []finding{worst}}}
 	return r
 }
 
@@ -76,14 +101,11 @@ func judgeSweep(c benchCase, dip float64) result {
 func kept(j *job, m metric, below, above int) float64 {
 	var ratios []float64
 	for _, run := range j.runs {
-		throughput := func(size int) float64 {
-			if m.lowerIsBetter {
-				return float64(size) / run[sizeKey(m, size)]
-			}
-			return run[sizeKey(m, size)]
+		ratio := m.gain(run.figures[sizeKey(m, above)], run.figures[sizeKey(m, below)])
+		if m.lowerIsBetter {
+			ratio *= float64(above) / float64(below)
 		}
-		ratios = append(ratios, throughput(above)/throughput(below))
+		ratios = append(ratios, ratio)
 	}
-	slices.Sort(ratios)
-	return median(ratios)
+	return harness.Median(ratios)
 }

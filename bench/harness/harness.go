@@ -57,9 +57,12 @@ func Median(values []float64) float64 {
 	return (v[(len(v)-1)/2] + v[len(v)/2]) / 2
 }
 
+// WeftName is that of the built command. Windows needs the suffix, and no other system minds.
+const WeftName = "weft.exe"
+
 // BuildWeft builds the weft command into dir, and returns its path.
 func BuildWeft(ctx context.Context, dir string) (string, error) {
-	path := filepath.Join(dir, "weft.exe") // Windows needs the suffix, and no other system minds
+	path := filepath.Join(dir, WeftName)
 	_, err := Run(ctx, "go", "build", "-o", path, Module+"/cmd/weft")
 	return path, err
 }

@@ -1,11 +1,12 @@
 /*
  * Streams tagged sends, writes or reads between two processes over a libfabric
- * RDM endpoint, and prints the columns that fabtests would.
+ * RDM endpoint, and prints the columns that fi_pingpong would.
  *
- * usage: stream PROVIDER send|write|read SIZE COUNT WINDOW PORT [SERVER_IP]
+ * usage: stream PROVIDER send|fresh|write|read SIZE COUNT WINDOW PORT [SERVER_IP]
  *
  * The work equals that of `weft perf`: one buffer a side, a sliding window,
  * and a clock that runs until the server says that everything has arrived.
+ * "fresh" sends one message at a time, and rewrites the buffer before each.
  */
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -41,6 +42,8 @@ static unsigned char *buf; /* the data, then one byte for control messages */
 static void *desc;
 static size_t size;
 static long window;
+static int fresh;
+static unsigned char page[4096]; /* what fresh data is copied from */
 
 static void fail(const char *what, const char *why)
 {
@@ -98,9 +101,21 @@ static void run(enum op op, void *p, size_t len, uint64_t tag, long count)
 	}
 }
 
+static void rewrite(void)
+{
+	for (size_t at = 0; at < size; at += sizeof page)
+		memcpy(buf + at, page, size - at < sizeof page ? size - at : sizeof page);
+}
+
 static void phase(int client, enum op op, long count)
 {
-	if (client || op == SEND)
+	if (fresh)
+		for (long i = 0; i < count; i++) {
+			if (client)
+				rewrite();
+			run(client ? SEND : RECV, buf, size, DATA_TAG, 1);
+		}
+	else if (client || op == SEND)
 		run(client ? op : RECV, buf, size, DATA_TAG, count);
 	run(client ? SEND : RECV, buf + size, 1, CONTROL_TAG, 1);
 	run(client ? RECV : SEND, buf + size, 1, CONTROL_TAG, 1);
@@ -175,12 +190,14 @@ static double seconds(void)
 int main(int argc, char **argv)
 {
 	if (argc != 7 && argc != 8)
-		fail("usage", "stream PROVIDER send|write|read SIZE COUNT WINDOW PORT [SERVER_IP]");
+		fail("usage", "stream PROVIDER send|fresh|write|read SIZE COUNT WINDOW PORT [SERVER_IP]");
 	int client = argc == 8;
 	enum op op = !strcmp(argv[2], "write") ? WRITE : !strcmp(argv[2], "read") ? READ : SEND;
 	long count = atol(argv[4]);
 	size = atol(argv[3]);
 	window = atol(argv[5]);
+	fresh = !strcmp(argv[2], "fresh");
+	memset(page, CLIENT_BYTE, sizeof page);
 
 	SYS(posix_memalign((void **)&buf, 4096, size + 1) == 0);
 	memset(buf, client ? CLIENT_BYTE : SERVER_BYTE, size + 1);
