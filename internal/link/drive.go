@@ -41,10 +41,8 @@ func (l *Link) round() bool {
 	if l.err != nil {
 		return false
 	}
-	acquired()
 	act, err := l.qp.Poll()
 	if act != 0 {
-		acquired()
 		l.heard = l.heard || act&provider.Heard != 0 || l.info.Foreign
 		l.served = l.served || act&provider.Served != 0
 	}

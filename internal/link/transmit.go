@@ -240,7 +240,6 @@ func (l *Link) stepBulk() (moved bool) {
 
 // flush transmits and sets it all going. It reports whether there was anything.
 func (l *Link) flush() (moved bool) {
-	released()
 	if l.dirty {
 		l.transmit()
 	}

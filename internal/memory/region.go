@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/weft/weft/internal/race"
 )
 
 // Access is a set of rights that peers have to a region.
@@ -132,7 +134,7 @@ func (s Span) Overlaps(t Span) bool { return max(s.Start, t.Start) < min(s.End, 
 func (s Span) Contains(t Span) bool { return s.Start <= t.Start && t.End <= s.End }
 
 // Word returns the first 8 bytes of b, which must be aligned, as an atomic.
-func Word(b []byte) *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(&b[:8][0])) }
+func Word(b []byte) *race.Word { return (*race.Word)(unsafe.Pointer(&b[:8][0])) }
 
 // CompareSwap stores next in Word(b) if it holds want, and returns what it held.
 func CompareSwap(b []byte, want, next uint64) uint64 {

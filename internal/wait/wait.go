@@ -11,5 +11,14 @@ func Signal(ch chan<- struct{}) {
 	}
 }
 
+// soonApart is Soon under the race detector, for which a timer that callers share
+// would order them.
+func soonApart(ch chan<- struct{}) {
+	go func() {
+		time.Sleep(SoonDelay)
+		Signal(ch)
+	}()
+}
+
 // SoonDelay is the delay that Soon aims for.
 const SoonDelay = 100 * time.Microsecond

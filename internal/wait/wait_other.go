@@ -5,6 +5,8 @@ package wait
 import (
 	"sync"
 	"time"
+
+	"github.com/weft/weft/internal/race"
 )
 
 // Look has nothing to do where all waiting is in Go's own poller.
@@ -19,6 +21,10 @@ var soon struct {
 
 // Soon signals ch after about SoonDelay, or as soon after as the system can.
 func Soon(ch chan<- struct{}) {
+	if race.Enabled {
+		soonApart(ch)
+		return
+	}
 	soon.Lock()
 	defer soon.Unlock()
 	switch {

@@ -4,10 +4,13 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/race"
 )
 
 // Watch reports when a descriptor is ready, but only while it is armed.
@@ -19,8 +22,8 @@ type Watch struct {
 	p      *poller
 	fd     int
 	wake   chan<- struct{}
-	added  bool   // it is in the epoll set
-	events uint32 // what it is armed for; guarded by mu
+	added  bool          // it is in the epoll set
+	events atomic.Uint32 // what it is armed for
 }
 
 type poller struct {
@@ -71,10 +74,7 @@ func (w *Watch) Arm(read, write bool) {
 	if write {
 		events |= unix.EPOLLOUT
 	}
-	mu.Lock()
-	same := w.events == events
-	w.events = events
-	mu.Unlock()
+	same := w.events.Swap(events) == events
 	op := unix.EPOLL_CTL_MOD
 	switch {
 	case events == 0 && w.added:
@@ -90,18 +90,12 @@ func (w *Watch) Arm(read, write bool) {
 		return
 	}
 	// The kernel is short of memory or watches: have the owner look again shortly.
-	mu.Lock()
-	w.events = 0
-	mu.Unlock()
+	w.events.Store(0)
 	Soon(w.wake)
 }
 
 // Armed reports whether the signal that Arm asked for is still to come.
-func (w *Watch) Armed() bool {
-	mu.Lock()
-	defer mu.Unlock()
-	return w.events != 0
-}
+func (w *Watch) Armed() bool { return w.events.Load() != 0 }
 
 // Close ends the watch.
 func (w *Watch) Close() {
@@ -127,6 +121,10 @@ func (w *Watch) Close() {
 // Soon signals ch after about SoonDelay. Go's timers take a millisecond when the
 // process is idle, so it uses one of the kernel's where it can.
 func Soon(ch chan<- struct{}) {
+	if race.Enabled {
+		soonApart(ch)
+		return
+	}
 	mu.Lock()
 	defer mu.Unlock()
 	p := shared
@@ -144,9 +142,10 @@ func Soon(ch chan<- struct{}) {
 }
 
 // Look signals the watches that are ready. Go's poller does that by itself, except
-// while every processor is busy.
+// while every processor is busy. Under the race detector it is left to it even then,
+// since looking would order the callers.
 func Look() {
-	if !looking.TryLock() {
+	if race.Enabled || !looking.TryLock() {
 		return
 	}
 	defer looking.Unlock()
@@ -207,11 +206,13 @@ func (p *poller) dispatch(events []unix.EpollEvent) bool {
 	}
 	mu.Lock()
 	defer mu.Unlock()
+	race.Hide() // a signal is only a hint, and must not order one watch's owner after another's
+	defer race.Show()
 	for _, ev := range events[:n] {
 		if int(ev.Fd) == p.timer {
 			p.fireSoon()
 		} else if w := p.watches[ev.Fd]; w != nil {
-			w.events = 0
+			w.events.Store(0)
 			Signal(w.wake)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/race"
 	"github.com/weft/weft/internal/wait"
 )
 
@@ -26,6 +27,7 @@ type QP struct {
 	info   provider.Info
 	limits provider.Limits
 	sink   provider.Sink
+	order  race.End
 
 	sender
 	userMemory
@@ -57,7 +59,7 @@ type arrival struct {
 // New takes over a queue that is not yet connected, and its buffers, and posts
 // the receives. After an error it has closed both.
 func New(queue Queue, bufs *Buffers, cfg Config) (*QP, error) {
-	q := &QP{queue: queue, cfg: cfg, bufs: bufs, arrivals: make([]arrival, bufs.receives)}
+	q := &QP{queue: queue, cfg: cfg, bufs: bufs, order: race.Begin("adapter"), arrivals: make([]arrival, bufs.receives)}
 	q.limits = provider.Limits{MaxPacket: bufs.packetSize, Receives: bufs.receives,
 		MaxTransfer: min(maxTransfer, cfg.MaxTransfer), Eager: eager, Curt: cfg.Stream, Persists: cfg.Persists,
 		Immediate: cfg.Immediate && bufs.foreign, Atomics: cfg.Atomics && bufs.foreign}
@@ -76,6 +78,7 @@ func New(queue Queue, bufs *Buffers, cfg Config) (*QP, error) {
 // Start says that the queue is connected, and how many reads the peer serves at once.
 func (q *QP) Start(info provider.Info, reads int, dialer bool) {
 	q.info, q.maxReads = info, reads
+	q.order.Connected(info.Local, info.Remote, dialer)
 	if q.cfg.Stream {
 		q.open(dialer)
 	}
@@ -151,6 +154,7 @@ func (q *QP) Poll() (did provider.Activity, err error) {
 		did, more = provider.Moved|provider.Heard, q.deliver()
 	}
 	if (told != nil || q.cause != nil) && n == 0 && more && q.delivered == q.arrived {
+		q.order.Acquire()
 		q.err = q.firstCause(told)
 	}
 	return did, q.err
@@ -164,6 +168,7 @@ func (q *QP) failing() bool { return q.cause != nil || q.told.Load() != nil }
 func (q *QP) deliverable() bool { return q.delivered < q.arrived && (!q.paused || q.failing()) }
 
 func (q *QP) deliver() (more bool) {
+	q.order.Acquire()
 	q.opened()
 	q.unanswered = false
 	q.reposts, more = q.reposts[:0], true
@@ -233,6 +238,8 @@ func (q *QP) Close() {
 	if q.causeTimer != nil {
 		q.causeTimer.Stop()
 	}
+	q.order.Abandon()
+	q.order.Release()
 	q.queue.Close()
 	for ; q.reaped < q.queued; q.reaped++ {
 		q.release(q.slot(q.reaped))

@@ -213,6 +213,7 @@ func (q *QP) Flush() bool {
 		if q.owed {
 			q.signalLast()
 		}
+		q.order.Release()
 		if err := q.queue.Send(q.chain); err != nil {
 			q.suspect(err)
 		}

@@ -2,12 +2,13 @@ package iwarp
 
 import (
 	"math/bits"
-	"sync"
+
+	"github.com/weft/weft/internal/race"
 )
 
 // Large buffers are borrowed only while they hold something, so that an idle
 // connection has none. There is a pool for each power of two.
-var pools [bits.UintSize]sync.Pool
+var pools [bits.UintSize]race.Pool
 
 const minBuffer = 4 << 10
 

@@ -265,7 +265,7 @@ func TestRaceKeepsOneConnection(t *testing.T) {
 	var attempts atomic.Int32
 	late, lateEnd := net.Pipe()
 	winner, _ := net.Pipe()
-	got, err := race(t.Context(), time.Millisecond, func(ctx context.Context) (net.Conn, error) {
+	got, err := compete(t.Context(), time.Millisecond, func(ctx context.Context) (net.Conn, error) {
 		switch attempts.Add(1) {
 		case 1:
 			<-ctx.Done()

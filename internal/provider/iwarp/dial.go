@@ -12,6 +12,7 @@ import (
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/iwarp/wire"
+	"github.com/weft/weft/internal/race"
 )
 
 // errHungUp marks a peer that closed instead of answering an MPA request. It
@@ -34,7 +35,7 @@ func (p *iwarp) Dial(ctx context.Context, addr string, o provider.Options) (prov
 }
 
 func (p *iwarp) dial(ctx context.Context, addr string, o *provider.Options, revision uint8) (provider.QP, error) {
-	tcp, err := race(ctx, o.Retry, func(ctx context.Context) (net.Conn, error) { return p.dialTCP(ctx, addr, o.Local) })
+	tcp, err := compete(ctx, o.Retry, func(ctx context.Context) (net.Conn, error) { return p.dialTCP(ctx, addr, o.Local) })
 	if err != nil {
 		return nil, connectError(ctx, portable(err))
 	}
@@ -43,6 +44,8 @@ func (p *iwarp) dial(ctx context.Context, addr string, o *provider.Options, revi
 		_ = tcp.Close()
 		return nil, err
 	}
+	order := race.Begin(Name)
+	defer order.Abandon()
 	depth := wantedReads(o.Foreign)
 	reply, err := exchange(ctx, conn, &wire.Startup{
 		CRC: wantsCRC(conn, o), Revision: revision, Enhanced: revision == 2, IRD: depth, ORD: depth, Data: o.Data,
@@ -51,12 +54,14 @@ func (p *iwarp) dial(ctx context.Context, addr string, o *provider.Options, revi
 		_ = tcp.Close()
 		return nil, err
 	}
-	return p.establish(conn, newTerms(conn, o, &reply))
+	t := newTerms(conn, o, &reply)
+	t.order = order
+	return p.establish(conn, t)
 }
 
-// race calls connect, and again after retry and each doubling of it, until one
+// compete calls connect, and again after retry and each doubling of it, until one
 // call has an outcome. The connections of the others are closed unused.
-func race(ctx context.Context, retry time.Duration, connect func(context.Context) (net.Conn, error)) (net.Conn, error) {
+func compete(ctx context.Context, retry time.Duration, connect func(context.Context) (net.Conn, error)) (net.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var attempts sync.WaitGroup
 	defer attempts.Wait()

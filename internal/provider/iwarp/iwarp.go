@@ -11,6 +11,7 @@ import (
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/iwarp/wire"
+	"github.com/weft/weft/internal/race"
 )
 
 // Name is the provider's name.
@@ -53,6 +54,7 @@ func (*iwarp) Close() error { return nil }
 // terms are what the MPA exchange settled.
 type terms struct {
 	info       provider.Info
+	order      race.End
 	foreign    bool
 	initiator  bool
 	rtr        wire.RTR // the first frame that a peer-to-peer initiator owes, if any
@@ -110,6 +112,7 @@ func checkData(data []byte) error {
 
 // establish turns c into a queue pair, or closes it.
 func (p *iwarp) establish(conn net.Conn, t terms) (provider.QP, error) {
+	t.order.Connected(t.info.Local, t.info.Remote, t.initiator)
 	c, inner := layers(conn)
 	wake := make(chan struct{}, 1)
 	sock, err := p.takeOver(c, wake)

@@ -13,6 +13,7 @@ import (
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/iwarp/wire"
+	"github.com/weft/weft/internal/race"
 )
 
 const (
@@ -203,6 +204,8 @@ func (r *request) Info() provider.Info { return r.terms.info }
 func (r *request) Resize(maxPacket int) { r.terms.maxMessage = maxPacket }
 
 func (r *request) Accept(ctx context.Context, data []byte) (provider.QP, error) {
+	r.terms.order = race.Begin(Name)
+	defer r.terms.order.Abandon()
 	err := ctx.Err()
 	if err == nil {
 		err = checkData(data)

@@ -135,6 +135,7 @@ func (q *qp) Close() {
 	}
 	q.fail(net.ErrClosed)
 	q.closed, q.armed = true, false
+	q.order.Release()
 	q.sendFarewell()
 	// Closing with unread bytes resets the connection, and loses what is still
 	// on its way to the peer.
@@ -187,6 +188,7 @@ func (q *qp) sendFarewell() {
 	if len(q.farewell) == 0 {
 		return
 	}
+	q.order.Release()
 	n, _ := q.sock.write([][]byte{q.farewell}, false) // the QP has failed already
 	if q.farewell = q.farewell[n:]; len(q.farewell) == 0 {
 		q.sock.closeWrite()

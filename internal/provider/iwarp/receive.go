@@ -77,14 +77,14 @@ func (q *qp) fill() (n int, full bool) {
 	}
 	var err error
 	if direct == nil {
-		n, err = q.sock.read(ahead, nil)
+		n, err = q.read(ahead, nil)
 		q.to += n
 	} else {
 		if s.size >= bulkFrame {
 			ahead = ahead[:wire.TrailerSize(s.size)+frameStart]
 		}
 		claimed := q.claim(s, direct)
-		n, err = q.sock.read(direct, ahead)
+		n, err = q.read(direct, ahead)
 		placed := min(n, len(direct))
 		q.took(s, direct[:placed])
 		if claimed {
@@ -96,6 +96,14 @@ func (q *qp) fill() (n int, full bool) {
 		q.lost(err)
 	}
 	return n, n == len(direct)+len(ahead)
+}
+
+func (q *qp) read(a, b []byte) (int, error) {
+	n, err := q.sock.read(a, b)
+	if n > 0 || err != nil {
+		q.order.Acquire()
+	}
+	return n, err
 }
 
 // lost fails the QP once everything received has been used. err is nil if only

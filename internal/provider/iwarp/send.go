@@ -247,6 +247,7 @@ func (q *qp) write(s *stream, n int) int {
 		n = batchSize
 	}
 	q.vector, n = s.gather(q.vector[:0], n)
+	q.order.Release()
 	sent, err := q.sock.write(q.vector, q.frameBySegment)
 	clear(q.vector)
 	q.noteSendError(err)

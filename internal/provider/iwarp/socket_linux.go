@@ -69,7 +69,6 @@ func (s *linuxSocket) write(v [][]byte, alone bool) (int, error) {
 	}
 	var n int
 	var errno unix.Errno
-	raceSend()
 	if len(v) == 1 {
 		n, errno = s.call(unix.SYS_SENDTO, unsafe.Pointer(&v[0][0]), uintptr(len(v[0])), flags, len(v[0]))
 	} else {

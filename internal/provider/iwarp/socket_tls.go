@@ -4,6 +4,8 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+
+	"github.com/weft/weft/internal/race"
 )
 
 const (
@@ -109,10 +111,12 @@ func (s *tlsSocket) read(a, b []byte) (got int, err error) {
 
 // fetch reads the socket, and reports whether it had records or an error.
 func (s *tlsSocket) fetch() bool {
-	s.in = borrow(tlsBuffer)
+	if s.in == nil {
+		s.in = borrow(tlsBuffer)
+	}
 	n, err := s.socket.read(*s.in, nil)
 	s.carrier.unread, s.readErr = (*s.in)[:n], err
-	if s.holds = n > 0 || err != nil; !s.holds {
+	if s.holds = n > 0 || err != nil; !s.holds && !race.Enabled { // there each empty poll would make a buffer
 		giveBack(&s.in)
 	}
 	return s.holds

@@ -7,6 +7,8 @@ import (
 	"io"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/race"
 )
 
 // transfers reads and writes a descriptor that package net has made non-blocking.
@@ -15,6 +17,8 @@ type transfers struct{ fd uintptr }
 func (*transfers) prepare() error { return nil }
 
 func (t *transfers) read(a, b []byte) (int, error) {
+	race.Hide() // package unix orders every write of the process before every read
+	defer race.Show()
 	if len(b) == 0 {
 		return readResult(unix.Read(int(t.fd), a))
 	}
@@ -22,7 +26,8 @@ func (t *transfers) read(a, b []byte) (int, error) {
 }
 
 func (t *transfers) write(v [][]byte, _ bool) (sent int, err error) {
-	raceSend()
+	race.Hide()
+	defer race.Show()
 	for len(v) > 0 {
 		part, size := v[:min(len(v), maxWritev)], 0
 		for _, b := range part {
@@ -44,7 +49,6 @@ func readResult(n int, err error) (int, error) {
 	case n == 0:
 		return 0, io.EOF
 	}
-	raceReceive()
 	return n, nil
 }
 

@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/windows"
+
+	"github.com/weft/weft/internal/race"
 )
 
 const (
@@ -68,21 +70,25 @@ func (t *transfers) describe(v [][]byte) {
 func (t *transfers) read(a, b []byte) (int, error) {
 	t.describe([][]byte{a, b})
 	t.flags = 0
-	r, _, errno := syscall.SyscallN(wsaRecv.Addr(), t.fd, uintptr(unsafe.Pointer(&t.buffers[0])), uintptr(len(t.buffers)),
+	recv := wsaRecv.Addr()
+	race.Hide() // the runtime orders all calls into a DLL
+	r, _, errno := syscall.SyscallN(recv, t.fd, uintptr(unsafe.Pointer(&t.buffers[0])), uintptr(len(t.buffers)),
 		uintptr(unsafe.Pointer(&t.n)), uintptr(unsafe.Pointer(&t.flags)), 0, 0)
+	race.Show()
 	n, err := t.result(r, errno)
 	if int32(r) == 0 && n == 0 {
 		return 0, io.EOF
 	}
-	raceReceive()
 	return n, err
 }
 
 func (t *transfers) write(v [][]byte, _ bool) (int, error) {
 	t.describe(v)
-	raceSend()
-	r, _, errno := syscall.SyscallN(wsaSend.Addr(), t.fd, uintptr(unsafe.Pointer(&t.buffers[0])), uintptr(len(t.buffers)),
+	send := wsaSend.Addr()
+	race.Hide()
+	r, _, errno := syscall.SyscallN(send, t.fd, uintptr(unsafe.Pointer(&t.buffers[0])), uintptr(len(t.buffers)),
 		uintptr(unsafe.Pointer(&t.n)), 0, 0, 0)
+	race.Show()
 	return t.result(r, errno)
 }
 
@@ -105,7 +111,10 @@ type pollFD struct {
 
 // ready waits until the socket is ready or has failed, or the time is up.
 func (p *pollFD) ready(milliseconds uintptr) bool {
-	n, _, _ := syscall.SyscallN(wsaPoll.Addr(), uintptr(unsafe.Pointer(p)), 1, milliseconds)
+	poll := wsaPoll.Addr()
+	race.Hide()
+	n, _, _ := syscall.SyscallN(poll, uintptr(unsafe.Pointer(p)), 1, milliseconds)
+	race.Show()
 	return int32(n) != 0
 }
 

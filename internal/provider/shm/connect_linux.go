@@ -18,6 +18,7 @@ import (
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/race"
 	"github.com/weft/weft/internal/wait"
 )
 
@@ -80,6 +81,7 @@ func (p *shm) Dial(ctx context.Context, addr string, o provider.Options) (provid
 		return nil, err
 	}
 	h := &handshake{provider: p, conn: c.(*net.UnixConn), info: provider.Info{Local: address(addr), Remote: address(addr)}}
+	h.order = race.Begin(Name)
 	defer h.close()
 	defer context.AfterFunc(ctx, func() { _ = c.SetDeadline(time.Unix(1, 0)) })()
 	if err = h.sameUser(); err == nil {
@@ -93,7 +95,7 @@ func (p *shm) Dial(ctx context.Context, addr string, o provider.Options) (provid
 	} else if err != nil {
 		return nil, err
 	}
-	return h.queuePair()
+	return h.queuePair(true)
 }
 
 func checkOptions(o provider.Options) error {
@@ -108,6 +110,7 @@ type handshake struct {
 	provider     *shm
 	conn         *net.UnixConn
 	info         provider.Info
+	order        race.End
 	mine, theirs *segment
 }
 
@@ -183,8 +186,9 @@ func unmapSegment(s *segment) {
 }
 
 // queuePair takes the socket out of Go's poller, and the segments out of h.
-func (h *handshake) queuePair() (provider.QP, error) {
-	q := &qp{provider: h.provider, info: h.info, sock: new(socket), wake: make(chan struct{}, 1)}
+func (h *handshake) queuePair(dialer bool) (provider.QP, error) {
+	h.order.Connected(h.info.Local, h.info.Remote, dialer)
+	q := &qp{provider: h.provider, info: h.info, order: h.order, sock: new(socket), wake: make(chan struct{}, 1)}
 	err := h.control(func(fd int) (err error) {
 		q.sock.fd, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		return os.NewSyscallError("fcntl", err)
@@ -204,6 +208,7 @@ func (h *handshake) queuePair() (provider.QP, error) {
 }
 
 func (h *handshake) close() {
+	h.order.Abandon()
 	_ = h.conn.Close()
 	unmapSegment(h.mine)
 	unmapSegment(h.theirs)
@@ -212,11 +217,12 @@ func (h *handshake) close() {
 func (h *handshake) Info() provider.Info { return h.info }
 
 func (h *handshake) Accept(_ context.Context, data []byte) (provider.QP, error) {
+	h.order = race.Begin(Name)
 	defer h.close()
 	if err := h.send(kindAccept, data); err != nil {
 		return nil, err
 	}
-	return h.queuePair()
+	return h.queuePair(false)
 }
 
 func (h *handshake) Reject(data []byte) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/race"
 	"github.com/weft/weft/internal/wait"
 )
 
@@ -41,6 +42,7 @@ type qp struct {
 
 	provider *shm
 	info     provider.Info
+	order    race.End
 	sock     *socket
 	watch    *wait.Watch
 	wake     chan struct{}
@@ -100,6 +102,7 @@ func (q *qp) Poll() (provider.Activity, error) {
 		q.look()
 	}
 	if q.peerGone() && !q.ready() {
+		q.order.Acquire()
 		q.fail(errGone)
 	}
 	return 0, q.err
@@ -175,6 +178,7 @@ func (q *qp) Close() {
 		return
 	}
 	q.fail(net.ErrClosed)
+	q.order.Release()
 	q.mine.closed.Store(1)
 	q.shutOut()
 	q.closeGrants()

@@ -123,6 +123,7 @@ func (q *qp) publish(header, next uint64) {
 	if h := q.mine.header(next); fresh(h.Load(), next) {
 		h.Store(0)
 	}
+	q.order.Release()
 	q.mine.header(q.out.pos).Store(stamp(q.out.pos) | header)
 	q.out.pos, q.news = next, true
 }
@@ -144,6 +145,7 @@ func (q *qp) receive() {
 		if !fresh(h, r.pos) {
 			return
 		}
+		q.order.Acquire()
 		at, n := int(r.pos%ringSize), int(h&lengthMask)
 		switch {
 		case h&wrap != 0:

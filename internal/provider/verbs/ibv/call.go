@@ -5,6 +5,8 @@ import (
 	"os"
 	"syscall"
 	"unsafe"
+
+	"github.com/weft/weft/internal/race"
 )
 
 // An arg is a pointer or a number; the trampoline passes the sum of the two.
@@ -38,8 +40,15 @@ func invoke(fn uintptr, args ...arg) (result uintptr, errno syscall.Errno) {
 	for i, a := range args { //nolint:staticcheck // copy would move what the arguments point at to the heap
 		f.args[i] = a
 	}
-	cgocall(callTrampoline, unsafe.Pointer(&f))
+	cross(callTrampoline, unsafe.Pointer(&f))
 	return f.result, syscall.Errno(f.errno)
+}
+
+// cross calls into C. The runtime would have the race detector order all such calls.
+func cross(trampoline uintptr, frame unsafe.Pointer) {
+	race.Hide()
+	cgocall(trampoline, frame)
+	race.Show()
 }
 
 func (s *symbol) usable() error {

@@ -32,7 +32,7 @@ func (qp *QP) PostSend(wr *SendWR) (bad *SendWR, err error) {
 		return nil, nil
 	}
 	f := fastFrame{post: qp.Context.ops.postSend, qp: unsafe.Pointer(qp), wr: unsafe.Pointer(wr)}
-	cgocall(fastTrampoline, unsafe.Pointer(&f))
+	cross(fastTrampoline, unsafe.Pointer(&f))
 	if f.postResult == 0 {
 		return nil, nil
 	}
@@ -49,7 +49,7 @@ func (qp *QP) PostRecv(wr *RecvWR) (bad *RecvWR, err error) {
 		return nil, nil
 	}
 	f := fastFrame{post: qp.Context.ops.postRecv, qp: unsafe.Pointer(qp), wr: unsafe.Pointer(wr)}
-	cgocall(fastTrampoline, unsafe.Pointer(&f))
+	cross(fastTrampoline, unsafe.Pointer(&f))
 	return f.received(wr)
 }
 
@@ -57,7 +57,7 @@ func (qp *QP) PostRecv(wr *RecvWR) (bad *RecvWR, err error) {
 // allocating, and returns how many.
 func (cq *CQ) Poll(wc []WC) (int, error) {
 	f := fastFrame{poll: cq.Context.ops.pollCQ, cq: unsafe.Pointer(cq), wc: unsafe.Pointer(unsafe.SliceData(wc)), n: room(wc)}
-	cgocall(fastTrampoline, unsafe.Pointer(&f))
+	cross(fastTrampoline, unsafe.Pointer(&f))
 	return f.polled()
 }
 
@@ -68,7 +68,7 @@ func (qp *QP) PostRecvAndPoll(wr *RecvWR, cq *CQ, wc []WC) (n int, bad *RecvWR, 
 	if wr != nil {
 		f.post, f.qp, f.wr = qp.Context.ops.postRecv, unsafe.Pointer(qp), unsafe.Pointer(wr)
 	}
-	cgocall(fastTrampoline, unsafe.Pointer(&f))
+	cross(fastTrampoline, unsafe.Pointer(&f))
 	bad, err = f.received(wr)
 	n, pollErr := f.polled()
 	if pollErr != nil {
@@ -84,7 +84,7 @@ func (cq *CQ) ReqNotify(solicitedOnly bool) error {
 	if solicitedOnly {
 		f.n = 1
 	}
-	cgocall(fastTrampoline, unsafe.Pointer(&f))
+	cross(fastTrampoline, unsafe.Pointer(&f))
 	if f.pollResult != 0 {
 		return failure("ibv_req_notify_cq", errnoOf(f.pollResult, 0))
 	}

@@ -1,6 +1,0 @@
-//go:build !race
-
-package iwarp
-
-func raceSend()    {}
-func raceReceive() {}
