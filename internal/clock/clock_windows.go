@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/windows"
+
+	"github.com/weft/weft/internal/race"
 )
 
 var (
@@ -16,7 +18,10 @@ var (
 )
 
 func query(p *windows.LazyProc) (n int64) {
-	_, _, _ = syscall.SyscallN(p.Addr(), uintptr(unsafe.Pointer(&n))) // neither call can fail
+	call := p.Addr()
+	race.Hide()                                                   // the runtime orders all calls into a DLL
+	_, _, _ = syscall.SyscallN(call, uintptr(unsafe.Pointer(&n))) // neither call can fail
+	race.Show()
 	return n
 }
 

@@ -21,7 +21,12 @@ var layers = [][]string{
 	{"internal/provider$"},
 	{"internal/memory"},
 	{"internal/wait", "internal/errs"},
+	{clock + "$"},
+	{"internal/race"},
 }
+
+// clock is the one internal package that every layer above it may import.
+const clock = "internal/clock"
 
 const rootLayer, providerLayer = 2, 5
 
@@ -57,7 +62,7 @@ func forbids(dir, path string) string {
 		if from > 0 && strings.Contains(host, ".") && !within(path, "golang.org/x/sys") && !within(dir, outside[path]...) {
 			return "the library takes no such dependency"
 		}
-	case toTree == fromTree, within(dir, "bench", "examples/apps") && within(target, "test", "bench"):
+	case toTree == fromTree, target == clock && from < to, within(dir, "bench", "examples/apps") && within(target, "test", "bench"):
 	case to <= from:
 		return "imports point down only"
 	case from < rootLayer && to > rootLayer:
@@ -81,7 +86,8 @@ func TestImportsPointDown(t *testing.T) {
 	for _, wrong := range [][2]string{
 		{"internal/link", module}, {"internal/link", module + "/internal/provider/shm"}, {"frames", module + "/internal/errs"},
 		{"stream", module + "/pmem"}, {".", module + "/internal/provider/verbs"}, {"pmem", "github.com/spf13/cobra"},
-		{"cmd/weft", module + "/test/lab"}, {"internal/new", "fmt"},
+		{"cmd/weft", module + "/test/lab"}, {"internal/new", "fmt"}, {"frames", module + "/internal/wait"},
+		{clock, module + "/internal/errs"},
 	} {
 		if forbids(wrong[0], wrong[1]) == "" {
 			t.Errorf("%s may import %s", wrong[0], wrong[1])
