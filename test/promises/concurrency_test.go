@@ -218,7 +218,7 @@ func TestClosedConnectionsLeaveNothingInTheirDomain(t *testing.T) {
 			cycle()
 		}
 		e.ok(goleak.Find(goroutines))
-		if moreHandles, moreHeap := openHandles()-handles, liveHeap()-heap; moreHandles > 2 || moreHeap > 2*mib {
+		if moreHandles, moreHeap := openHandles()-handles, liveHeap()-heap; moreHandles > 2 || moreHeap > heapNoise {
 			e.Errorf("%d more descriptors and %d more bytes of heap", moreHandles, moreHeap)
 		}
 	})

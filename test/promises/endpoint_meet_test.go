@@ -312,12 +312,12 @@ func TestEndpointsLeakNothing(t *testing.T) {
 		e.ok(e.connect(d, others, nil).a.Close()) // a provider may keep a goroutine for good
 		beforeServer := goleak.IgnoreCurrent()
 		server := e.nodeAt(d, anyPort(), &weft.EndpointConfig{MaxBuffered: 3 * 64 * kib})
-		r := e.alloc(d, 8, allRights).Remote()
+		r, cq := e.alloc(d, 8, allRights).Remote(), others.NewCQ()
 		cycle := func(i int) {
 			n := e.nodeAt(others, anyPort(), nil)
 			p, from := e.peer(n, server), e.peer(server, n)
 			e.ok(errors.Join(p.Send(e.ctx, 1, pattern(15*kib, i)), p.WriteNotify(e.ctx, nil, r, 0, 0)))
-			e.postOn(p, others.NewCQ(), weft.Op{Kind: weft.OpSend, Tag: 2, Buf: make([]byte, 20*kib)})
+			e.postOn(p, cq, weft.Op{Kind: weft.OpSend, Tag: 2, Buf: make([]byte, 20*kib)})
 			e.reaches(n, server, nil)
 			if i%2 == 0 {
 				p.Abort()
@@ -326,6 +326,7 @@ func TestEndpointsLeakNothing(t *testing.T) {
 			}
 			e.is("cause", e.gone(from.Context()), weft.ErrPeerLost, net.ErrClosed)
 			_ = n.Close() // it may report the long message
+			e.collect(cq, 1)
 			e.gets(server, anything, from, 1, pattern(15*kib, i))
 			e.ok(errOf(server.WaitNotice(e.ctx)))
 		}
@@ -335,7 +336,7 @@ func TestEndpointsLeakNothing(t *testing.T) {
 			cycle(i)
 		}
 		e.ok(goleak.Find(goroutines))
-		if moreHandles, moreHeap := openHandles()-handles, liveHeap()-heap; moreHandles > 2 || moreHeap > mib {
+		if moreHandles, moreHeap := openHandles()-handles, liveHeap()-heap; moreHandles > 2 || moreHeap > heapNoise {
 			e.Errorf("%d more descriptors and %d more bytes of heap", moreHandles, moreHeap)
 		}
 		e.ok(server.Close())

@@ -55,7 +55,12 @@ func (e *env) flood(most int, send func(ctx context.Context, i int) error) int {
 	return int(count.Load())
 }
 
+// heapNoise is how much liveHeap may grow with no leak: the runtime keeps threads and goroutines for reuse.
+const heapNoise = 128 * kib
+
+// liveHeap leaves out what lies unused in a sync.Pool, which takes two collections to go.
 func liveHeap() int {
+	runtime.GC()
 	runtime.GC()
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
