@@ -17,6 +17,7 @@ import (
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/iwarp"
 	"github.com/weft/weft/internal/provider/simulated"
+	"github.com/weft/weft/test/lab"
 )
 
 // fabric, while it is set, stands in for TCP. So no test here is parallel.
@@ -69,18 +70,10 @@ func simulate(t *testing.T, test func(*env)) {
 	})
 }
 
-// onEach runs a test on each real provider that works between two domains here.
+// onEach runs a test on each provider that needs no adapter.
 func onEach(t *testing.T, test func(*env)) {
-	for _, name := range []string{"iwarp", "shm"} {
-		t.Run(name, func(t *testing.T) {
-			config := weft.Config{Providers: []string{name}}
-			d, err := weft.Open(config)
-			if err != nil {
-				t.Skip(err)
-			}
-			d.Close()
-			test(newEnv(t, config))
-		})
+	for _, name := range lab.Providers() {
+		t.Run(name, func(t *testing.T) { test(newEnv(t, weft.Config{Providers: []string{name}})) })
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -366,9 +367,11 @@ func TestLogFileCutShortUnderAReader(t *testing.T) {
 	f, err := MapReadOnly(path)
 	check(t, err)
 	defer f.Close()
-	if err := os.Truncate(path, 1<<16); err != nil {
-		t.Skip("this system does not let a mapped file shrink: ", err)
+	err = os.Truncate(path, 1<<16)
+	if err != nil && runtime.GOOS == "windows" {
+		t.Skip("Windows does not let a mapped file shrink: ", err)
 	}
+	check(t, err)
 	if _, err := logCollect(f.Records(t.Context(), 0)); !bytes.Contains(fmt.Append(nil, err), []byte("has shrunk")) {
 		t.Errorf("got %v", err)
 	}

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/test/lab"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
@@ -78,7 +79,7 @@ func (w route) to(f *File) *Remote {
 // eachRoute runs f on the providers that need no adapter, and on librpma's wire.
 func eachRoute(t *testing.T, f func(route)) {
 	for _, p := range open(t).Providers() {
-		if p.Err == nil {
+		if p.Err == nil || slices.Contains(lab.Providers(), p.Name) {
 			t.Run(p.Name, func(t *testing.T) { f(route{t, p.Name, Config{}}) })
 		}
 	}

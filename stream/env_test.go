@@ -20,6 +20,7 @@ import (
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/simulated"
 	"github.com/weft/weft/test/certs"
+	"github.com/weft/weft/test/lab"
 	_ "github.com/weft/weft/verbs"
 )
 
@@ -59,7 +60,7 @@ func providers(t *testing.T) []string {
 		t.Fatal(err)
 	}
 	defer d.Close()
-	names := []string{"iwarp", "simulated", secured}
+	names := append(lab.Providers(), "simulated", secured)
 	for _, p := range d.Providers() {
 		if p.Err == nil && !slices.Contains(names, p.Name) {
 			names = append(names, p.Name)

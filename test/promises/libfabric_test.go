@@ -14,6 +14,7 @@ import (
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/provider/simulated"
+	"github.com/weft/weft/test/lab"
 )
 
 // These tests have weft at both ends of WireLibfabric. test/interop has libfabric at one.
@@ -51,10 +52,16 @@ func (e fabricEnv) rxmCouple(cfg weft.EndpointConfig, settings ...setting) coupl
 	return e.join(e.rxm(cfg, settings...), e.rxm(cfg, settings...))
 }
 
-// needs skips the rest of a test if the device lacks what err was to use.
-func (e fabricEnv) needs(err error) {
+// knownRoCE reports whether the device is known to have immediate data and atomics.
+func (e fabricEnv) knownRoCE() bool {
+	return e.fabric != nil || e.provider == "verbs" && lab.Driver() == "rxe"
+}
+
+// needs skips the rest of a test if the device lacks what err was to use, unless
+// that is known to be there.
+func (e fabricEnv) needs(known bool, err error) {
 	e.Helper()
-	if errors.Is(err, errors.ErrUnsupported) && e.fabric == nil {
+	if errors.Is(err, errors.ErrUnsupported) && !known {
 		e.Skip(err)
 	}
 	e.ok(err)
@@ -286,9 +293,9 @@ func (e fabricEnv) transfers(p oneSider, r *weft.Region, far weft.RemoteRegion) 
 	}
 }
 
-func (e fabricEnv) atomics(p oneSider, far weft.RemoteRegion) {
+func (e fabricEnv) atomics(p oneSider, far weft.RemoteRegion, known bool) {
 	old, err := p.FetchAdd(e.ctx, far, 8, 1<<40)
-	e.needs(err)
+	e.needs(known, err)
 	for _, c := range [][3]uint64{{old, 5, old + 1<<40}, {old + 1<<40, 7, old + 1<<40}, {0, 0, 7}} {
 		if got, err := p.CompareSwap(e.ctx, far, 8, c[0], c[1]); err != nil || got != c[2] {
 			e.Fatalf("compare-swap %x returned %x: %v", c, got, err)
@@ -299,7 +306,7 @@ func (e fabricEnv) atomics(p oneSider, far weft.RemoteRegion) {
 func (e fabricEnv) notices(p oneSider, wait func(context.Context) (weft.Notice, error), r *weft.Region, far weft.RemoteRegion) {
 	for i, size := range []int{0, 1, 50 * kib, int(far.Len())} {
 		data := math.MaxUint32 - uint64(i)
-		e.needs(p.WriteNotify(e.ctx, pattern(size, i), far, 0, data))
+		e.needs(e.knownRoCE(), p.WriteNotify(e.ctx, pattern(size, i), far, 0, data))
 		if n, err := wait(e.ctx); err != nil || n.Data != data || n.Len != size {
 			e.Fatalf("the notice of %d bytes is %+v: %v", size, n, err)
 		}
@@ -327,8 +334,8 @@ func TestRxmOneSided(t *testing.T) {
 		c := e.rxmCouple(weft.EndpointConfig{})
 		r := e.alloc(c.b.d, scale(3_000_000, 300_000), allRights)
 		e.transfers(c.toB, r, r.Remote()) // before there is a connection
-		e.atomics(c.toB, e.raw(r, allRights))
-		e.atomics(c.toB, e.alloc(c.b.d, 16, allRights, weft.Hosted()).Remote())
+		e.atomics(c.toB, e.raw(r, allRights), true) // rxm does them in software
+		e.atomics(c.toB, e.alloc(c.b.d, 16, allRights, weft.Hosted()).Remote(), true)
 		e.is("an atomic with no right", errOf(c.toB.FetchAdd(e.ctx, e.raw(e.alloc(c.b.d, 8, weft.RemoteWrite), allRights), 0, 1)), weft.ErrAccess)
 		closed := e.alloc(c.b.d, 8, allRights)
 		far := e.raw(closed, allRights)
@@ -354,7 +361,7 @@ func TestRxmWaitsForNoticesOnlyIfOneCanCome(t *testing.T) {
 		c := e.rxmCouple(weft.EndpointConfig{})
 		early := errOf(c.b.WaitNotice(e.soon(moment))) // before any connection
 		err := c.toB.WriteNotify(e.ctx, nil, e.raw(e.alloc(c.b.d, 8, allRights), allRights), 0, 1)
-		if !errors.Is(err, errors.ErrUnsupported) {
+		if e.knownRoCE() || !errors.Is(err, errors.ErrUnsupported) {
 			e.ok(err)
 			e.is("an early wait", early, context.DeadlineExceeded)
 			e.ok(errOf(c.b.WaitNotice(e.ctx)))
@@ -436,7 +443,7 @@ func TestLibfabricConn(t *testing.T) {
 		if e.provider == tcp {
 			e.is("a wait for a notice", errOf(p.b.WaitNotice(e.ctx)), errors.ErrUnsupported)
 		}
-		e.atomics(p.a, e.raw(r, allRights))
+		e.atomics(p.a, e.raw(r, allRights), e.knownRoCE())
 		e.notices(p.a, p.b.WaitNotice, r, e.raw(r, allRights))
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +12,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/test/lab"
 	_ "github.com/weft/weft/verbs"
 )
 
@@ -46,8 +46,10 @@ var providers = sync.OnceValues(func() ([]string, error) {
 			names = append(names, p.Name)
 		}
 	}
-	if !slices.Contains(names, tcp) {
-		return nil, fmt.Errorf("%s should work everywhere, but the providers are %v", tcp, d.Providers())
+	for _, name := range lab.Providers() {
+		if !slices.Contains(names, name) {
+			return nil, fmt.Errorf("%s should work on this system, but the providers are %v", name, d.Providers())
+		}
 	}
 	return append(names, simulatedName), d.Close()
 })
@@ -106,7 +108,7 @@ func stretch(d time.Duration) time.Duration {
 
 // patience is how long a test may take before it counts as hung.
 func patience() time.Duration {
-	if runtime.GOOS == "windows" || os.Getenv("QEMU_LD_PREFIX") != "" { // Wine, and test/lab/armrun
+	if lab.UnderWine() || os.Getenv("QEMU_LD_PREFIX") != "" { // which test/lab/armrun sets
 		return 5 * time.Minute
 	}
 	return stretch(time.Minute)

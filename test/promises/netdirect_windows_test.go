@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/netdirect"
+	"github.com/weft/weft/test/lab"
 	"github.com/weft/weft/test/lab/ndstandin"
 )
 
@@ -23,8 +24,8 @@ func init() {
 	}
 }
 
-// slowOnStandIn are the tests that take longest there, where every packet crosses
-// Wine's server several times. WEFT_LAB_FULL=1 runs them too.
+// slowOnStandIn are the tests that take longest there under Wine, where every packet
+// crosses its server several times. WEFT_LAB_FULL=1 runs them too.
 const slowOnStandIn = "^Test(NothingQueuesBehindUnreceivedNotices|SplitAndDelayedStreams|RxmCrossingFloods|RxmHoldsAFloodBack|RxmCancel|" +
 	"PeersShareARegion|AtomicsAmongPeers|StarvedReceiveFails|CancelThatCannotWithdrawEndsTheConnection|CutAtManyOffsets)$"
 
@@ -43,7 +44,7 @@ func TestOnNetDirect(t *testing.T) {
 	if end, ok := t.Deadline(); ok { // a little sooner, so that its stacks are shown
 		args = append(args, "-test.timeout="+(time.Until(end)*9/10).String())
 	}
-	if os.Getenv("WEFT_LAB_FULL") == "" {
+	if lab.UnderWine() && os.Getenv("WEFT_LAB_FULL") == "" {
 		args = append(args, "-test.skip="+slowOnStandIn)
 	}
 	log := filepath.Join(t.TempDir(), "violations")

@@ -17,7 +17,7 @@ func (e *env) plain(cfg weft.ConnConfig) (pair, bool) {
 	cfg.Wire = weft.WirePlain
 	da, db := e.open(), e.open()
 	l, err := db.Listen(anyPort(), &cfg)
-	if err != nil && e.provider != tcp {
+	if err != nil && e.provider == "shm" {
 		e.is("Listen", err, errors.ErrUnsupported)
 		return pair{}, false
 	}

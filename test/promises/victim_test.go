@@ -8,11 +8,11 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/test/lab"
 )
 
 // childVariable turns the test binary into a peer on the provider it names.
@@ -33,7 +33,7 @@ type victim struct {
 // seesKills is for a domain whose peer will be killed. A death needs no timeout,
 // except that Wine's server can keep a killed program's connection open.
 func seesKills(c *weft.Config) {
-	if runtime.GOOS == "windows" {
+	if lab.UnderWine() {
 		c.PeerTimeout = 15 * time.Second
 	}
 }

@@ -9,13 +9,15 @@ import (
 	"github.com/weft/weft/internal/provider/providertest"
 )
 
-func TestConformance(t *testing.T) { providertest.Run(t, Open) }
+var known = providertest.Known{Foreign: true, TCP: true, CRC: true, HoldsBack: true, Resizes: true, Gathers: true}
+
+func TestConformance(t *testing.T) { known.Run(t, Open) }
 
 func TestConformancePolled(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("TestConformance uses the polled socket already")
 	}
-	providertest.Run(t, func(provider.Env) (provider.Provider, error) { return &iwarp{adopt: adoptPolled}, nil })
+	known.Run(t, func(provider.Env) (provider.Provider, error) { return &iwarp{adopt: adoptPolled}, nil })
 }
 
 // summed asks for the CRC wherever the choice is left to it.
@@ -29,7 +31,7 @@ func (s summed) Dial(ctx context.Context, addr string, o provider.Options) (prov
 }
 
 func TestConformanceWithCRC(t *testing.T) {
-	providertest.Run(t, func(env provider.Env) (provider.Provider, error) {
+	known.Run(t, func(env provider.Env) (provider.Provider, error) {
 		p, err := Open(env)
 		return summed{p}, err
 	})

@@ -4,6 +4,7 @@ package netdirect
 
 import (
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/weft/weft/internal/provider"
@@ -14,6 +15,13 @@ import (
 
 // provoked are the mistakes that the suite makes on purpose, and wants refused.
 const provoked = "allow=remote-access,allow=short-receive,"
+
+func known(mayBeIWARP bool) providertest.Known {
+	return providertest.Known{
+		Foreign: true, Credits: true, Resizes: true, Pins: true, Grants: true, GrantsWriteOnly: true, Lends: true,
+		MayHangUp: mayBeIWARP,
+	}
+}
 
 func TestConformance(t *testing.T) {
 	for _, mode := range []struct {
@@ -31,7 +39,7 @@ func TestConformance(t *testing.T) {
 				t.Skip("this mode is slow: set WEFT_LAB_FULL=1")
 			}
 			dll := ndstandin.Use(t, provoked+mode.settings)
-			providertest.Run(t, func(env provider.Env) (provider.Provider, error) {
+			known(!mode.nvidia).Run(t, func(env provider.Env) (provider.Provider, error) {
 				env.NetDirect = provider.NetDirect{DLL: dll.Path, HostOrderTokens: mode.hostOrder}
 				p, err := Open(env)
 				if err == nil && mode.nvidia { // which is spared iWARP's rules
@@ -49,5 +57,10 @@ func TestConformanceOnAnAdapter(t *testing.T) {
 	if os.Getenv("RDMA_VM_ADDR") == "" {
 		t.Skip("this needs an adapter: set RDMA_VM_ADDR to the address of yours")
 	}
-	providertest.Run(t, Open)
+	p, err := Open(testEnv())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer p.Close()
+	known(slices.ContainsFunc(p.(*netdirect).devices, (*device).mayBeIWARP)).Run(t, Open)
 }

@@ -10,8 +10,12 @@ import (
 )
 
 func (p *pair) needAtomics() {
+	declared := p.known.Atomics
+	if p.opts.Foreign {
+		declared = p.known.ForeignAtomics
+	}
 	if !p.a.qp.Limits().Atomics {
-		p.Skip("the provider leaves atomics to the region's owner")
+		p.lacks(declared, "the provider leaves atomics to the region's owner")
 	}
 }
 

@@ -173,13 +173,13 @@ func manyDialers(p *pair) {
 // silentClients needs a listener that plain sockets can reach.
 func silentClients(p *pair) {
 	if len(p.b.prov.Describe().Devices) > 0 {
-		p.Skip("an adapter, not the provider, meets the clients")
+		p.lacks(p.known.TCP, "an adapter, not the provider, meets the clients")
 	}
 	reports := make(chan string, 256)
 	p.opts.Report = func(peer net.Addr, _ error) { reports <- peer.String() }
 	l := p.listen()
 	if l.Addr().Network() != "tcp" {
-		p.Skip("the listener is not on TCP")
+		p.lacks(p.known.TCP, "the listener is not on TCP")
 	}
 	client := func() net.Conn {
 		c, err := net.Dial("tcp", l.Addr().String())
@@ -253,7 +253,7 @@ func crc(p *pair) {
 		p.Error("a checksum is in use that neither side asked for")
 	}
 	if !used(provider.CRCOn, provider.CRCOn) {
-		p.Skip("the provider has no optional checksum")
+		p.lacks(p.known.CRC, "the provider has no optional checksum")
 	}
 	if !used(provider.CRCOn, provider.CRCOff) || !used(provider.CRCOff, provider.CRCOn) {
 		p.Error("one side asked for the checksum and did not get it")

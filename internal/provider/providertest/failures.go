@@ -67,7 +67,7 @@ func (p *pair) refusedWork(w provider.Work) {
 		return p.a.err != nil || p.a.workErr != nil || len(p.a.refused)+len(p.b.refused) > 0
 	})
 	err := errors.Join(p.a.workErr, p.a.err)
-	if p.a.qp.Limits().Curt && errors.Is(err, errs.ErrPeerLost) {
+	if p.known.MayHangUp && errors.Is(err, errs.ErrPeerLost) {
 		p.until("failure at the target", func() bool { return p.b.err != nil })
 	} else if err != nil && !isRefusal(err) {
 		p.Errorf("the refusal is %q, want ErrAccess or ErrRange; the target has %v", err, p.b.err)

@@ -17,7 +17,7 @@ func (e noticing) Notified(data uint32, n int) bool { return e.Packet(describe(d
 
 func writeNotify(p *pair) {
 	if !p.a.qp.Limits().Immediate {
-		p.Skip("the provider has no immediate data")
+		p.lacks(p.known.Immediate, "the provider has no immediate data")
 	}
 	if !p.a.prov.Describe().Immediate {
 		p.Error("the connection has immediate data, and the provider says that none can")
@@ -45,7 +45,7 @@ func writeNotify(p *pair) {
 // then refused: because the loan is over, or if keep is set because it is a write.
 func lend(kind provider.Kind, keep bool) func(*pair) {
 	return func(p *pair) {
-		lender, buf, got := capability[provider.Lender](p, p.b.qp), noise(101)[1:], make([]byte, 100)
+		lender, buf, got := capability[provider.Lender](p, p.known.Lends, p.b.qp), noise(101)[1:], make([]byte, 100)
 		access := map[provider.Kind]memory.Access{provider.Read: memory.Read, provider.Write: memory.Write}[kind]
 		target, err := lender.Lend(buf, access)
 		p.must(err)
@@ -76,7 +76,7 @@ func resize(p *pair) {
 		resizer.Resize(size)
 	}
 	if p.accept(r, nil, result); !ok {
-		p.Skip("the provider's receives are its listener's")
+		p.lacks(p.known.Resizes, "the provider's receives are its listener's")
 	}
 	p.post(p.a, provider.Work{Kind: provider.Send, Buf: noise(size)})
 	p.expect(p.a, noise(size))

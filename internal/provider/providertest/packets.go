@@ -61,7 +61,7 @@ func (p *pair) burst(n int) (sent [][]byte) {
 func receives(p *pair) {
 	n := p.b.qp.Limits().Receives
 	if n == 0 {
-		p.Skip("the provider holds the peer back by itself")
+		p.lacks(p.known.Credits, "the provider holds the peer back by itself")
 	}
 	for range 3 {
 		sent := p.burst(n)
@@ -75,7 +75,7 @@ func receives(p *pair) {
 // and room must come back with a wake-up.
 func backpressure(p *pair) {
 	if p.b.qp.Limits().Receives != 0 {
-		p.Skip("the provider leaves holding back to credits")
+		p.lacks(p.known.HoldsBack, "the provider leaves holding back to credits")
 	}
 	p.b.asleep = true
 	sent := p.fill()
@@ -159,7 +159,7 @@ func (e *end) tryGather(g provider.Gatherer, payload []byte, id uint32) []byte {
 }
 
 func gather(p *pair) {
-	g := capability[provider.Gatherer](p, p.a.qp)
+	g := capability[provider.Gatherer](p, p.known.Gathers, p.a.qp)
 	var want [][]byte
 	for i, n := range sizes(p.a.qp.Limits().MaxPacket - provider.HeadSize) {
 		var whole []byte
@@ -179,7 +179,7 @@ func gather(p *pair) {
 // keep takes payloads back before they leave, and when they have partly left,
 // until the way to a peer that is not polled is full.
 func keep(p *pair) {
-	g := capability[provider.Gatherer](p, p.a.qp)
+	g := capability[provider.Gatherer](p, p.known.Gathers, p.a.qp)
 	var want [][]byte
 	for i := range 2000 {
 		payload := noise(min(p.a.qp.Limits().MaxPacket-provider.HeadSize, 60_000), i)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"runtime"
 	"testing"
@@ -22,20 +23,21 @@ const (
 type pair struct {
 	*testing.T
 	ctx     context.Context
+	known   Known
 	opts    provider.Options
 	a, b    *end
 	mayFail bool // an error from Poll or Done does not end the test
 	timer   *time.Timer
 }
 
-func newPair(t *testing.T, open provider.Opener, foreign bool) *pair {
+func (k Known) newPair(t *testing.T, open provider.Opener, foreign bool) *pair {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	p := &pair{T: t, ctx: ctx, a: newEnd(t, open), b: newEnd(t, open), timer: time.NewTimer(patience)}
+	p := &pair{T: t, ctx: ctx, known: k, a: newEnd(t, open), b: newEnd(t, open), timer: time.NewTimer(patience)}
 	p.a.peer, p.b.peer = p.b, p.a
 	if foreign {
 		if !p.a.prov.Describe().Foreign {
-			t.Skip("the provider talks only to weft")
+			p.lacks(k.Foreign, "the provider talks only to weft")
 		}
 		p.opts = provider.Options{Foreign: true, Receives: foreignReceives, MaxPacket: foreignMaxPacket}
 	}
@@ -232,11 +234,12 @@ func sizes(limit int) []int {
 	return append(all, limit-1, limit)
 }
 
-// capability returns v as a T, or skips the case.
-func capability[T any](p *pair, v any) T {
+// capability returns v as a T, or ends the case.
+func capability[T any](p *pair, declared bool, v any) T {
+	p.Helper()
 	c, ok := v.(T)
 	if !ok {
-		p.Skipf("the provider is no %T", &c)
+		p.lacks(declared, fmt.Sprintf("the provider is no %T", &c))
 	}
 	return c
 }

@@ -2,7 +2,7 @@
 //
 // Every wait in the suite parks on Arm and Wake, so a lost wake-up in any state
 // shows as a timeout. A case is skipped only when the provider lacks the
-// capability that it is about.
+// capability that it is about, and is not [Known] to have it.
 package providertest
 
 import (
@@ -42,9 +42,12 @@ func repeats(n int) int {
 	return n
 }
 
+// Run runs the suite on a provider of which nothing is known.
+func Run(t *testing.T, open provider.Opener) { Known{}.Run(t, open) }
+
 // Run runs the suite. Providers made by open must be able to reach one another.
 // No other test may run at the same time: allocations and goroutines are counted.
-func Run(t *testing.T, open provider.Opener) {
+func (k Known) Run(t *testing.T, open provider.Opener) {
 	before := goleak.IgnoreCurrent()
 	for _, c := range []struct {
 		name string
@@ -61,9 +64,9 @@ func Run(t *testing.T, open provider.Opener) {
 		{"ListenerClose", listenerClose},
 		{"CRC", crc},
 	} {
-		t.Run(c.name, func(t *testing.T) { c.run(newPair(t, open, false)) })
+		t.Run(c.name, func(t *testing.T) { c.run(k.newPair(t, open, false)) })
 	}
-	t.Run("ForeignResize", func(t *testing.T) { resize(newPair(t, open, true)) })
+	t.Run("ForeignResize", func(t *testing.T) { resize(k.newPair(t, open, true)) })
 
 	const weft, foreign, both = 1, 2, 3
 	for _, c := range []struct {
@@ -110,17 +113,17 @@ func Run(t *testing.T, open provider.Opener) {
 		{"Allocations", both, allocations},
 	} {
 		if c.peers&weft != 0 {
-			t.Run(c.name, func(t *testing.T) { c.run(newPair(t, open, false).connect()) })
+			t.Run(c.name, func(t *testing.T) { c.run(k.newPair(t, open, false).connect()) })
 		}
 		if c.peers&foreign != 0 {
-			t.Run("Foreign"+c.name, func(t *testing.T) { c.run(newPair(t, open, true).connect()) })
+			t.Run("Foreign"+c.name, func(t *testing.T) { c.run(k.newPair(t, open, true).connect()) })
 		}
 	}
 
 	for _, m := range mistakes {
 		for name, kind := range map[string]provider.Kind{"Write": provider.Write, "Read": provider.Read} {
-			t.Run(name+m.name, func(t *testing.T) { m.run(newPair(t, open, false).connect(), kind) })
-			t.Run("Foreign"+name+m.name, func(t *testing.T) { m.run(newPair(t, open, true).connect(), kind) })
+			t.Run(name+m.name, func(t *testing.T) { m.run(k.newPair(t, open, false).connect(), kind) })
+			t.Run("Foreign"+name+m.name, func(t *testing.T) { m.run(k.newPair(t, open, true).connect(), kind) })
 		}
 	}
 	goleak.VerifyNone(t, before)

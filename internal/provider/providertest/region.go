@@ -58,7 +58,7 @@ func (p *pair) region(e *end, size int, access memory.Access) *region {
 	}
 	if r.target, ok = g.Grant(r.Region); !ok {
 		if access&memory.Read == 0 {
-			p.Skip("the provider cannot grant a write without a read")
+			p.lacks(p.known.GrantsWriteOnly, "the provider cannot grant a write without a read")
 		}
 		p.Fatal("an allocated region was not granted")
 	}

@@ -95,7 +95,7 @@ func manyReads(p *pair) {
 
 func writeDelivers(p *pair) {
 	if !p.a.qp.Limits().WriteDelivers {
-		p.Skip("a write's completion does not prove it visible")
+		p.lacks(p.known.WriteDelivers, "a write's completion does not prove it visible")
 	}
 	r := p.region(p.b, p.transferSize(), readWrite)
 	for _, n := range sizes(len(r.Buf)) {
@@ -109,7 +109,7 @@ func writeDelivers(p *pair) {
 // an early completion true.
 func writeDeliversUnaided(p *pair) {
 	if !p.a.qp.Limits().WriteDelivers {
-		p.Skip("a write's completion does not prove it visible")
+		p.lacks(p.known.WriteDelivers, "a write's completion does not prove it visible")
 	}
 	r := p.region(p.b, p.transferSize(), readWrite)
 	data := noise(len(r.Buf))
@@ -135,7 +135,7 @@ func (p *pair) written(t provider.Target, buf []byte, seed int) {
 }
 
 func grant(p *pair) {
-	owner, user := capability[provider.Granter](p, p.b.qp), capability[provider.Granter](p, p.a.qp)
+	owner, user := capability[provider.Granter](p, p.known.Grants, p.b.qp), capability[provider.Granter](p, p.known.Grants, p.a.qp)
 	r := p.region(p.b, 5000, readWrite)
 	p.written(r.target, r.Buf, 1)
 	user.Detach(r.target)
@@ -159,10 +159,10 @@ func grant(p *pair) {
 func expose(p *pair) {
 	all := make([]byte, 1<<20+2)
 	buf := all[1 : len(all)-1]
-	exposer := capability[provider.Exposer](p, p.b.qp)
+	exposer := capability[provider.Exposer](p, p.known.Lends, p.b.qp)
 	target, ok := exposer.Expose(buf)
 	if !ok {
-		p.Skip("the provider declined to expose 1 MiB")
+		p.lacks(p.known.Lends, "the provider declined to expose 1 MiB")
 	}
 	p.exchange(p.b)
 	p.written(target, buf, 1)
@@ -174,7 +174,7 @@ func expose(p *pair) {
 
 // unpin leaves the region open, so that only the adapter can refuse.
 func unpin(p *pair) {
-	pinner := capability[provider.Pinner](p, p.b.prov)
+	pinner := capability[provider.Pinner](p, p.known.Pins, p.b.prov)
 	pinner.Unpin(&memory.Region{Buf: make([]byte, 8)})
 	r := p.pinned(p.b, 5000, readWrite)
 	p.written(r.target, r.Buf, 1)

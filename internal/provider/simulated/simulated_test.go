@@ -13,7 +13,12 @@ import (
 	"github.com/weft/weft/internal/provider/providertest"
 )
 
-func TestConformance(t *testing.T) { providertest.Run(t, New().Open) }
+func TestConformance(t *testing.T) {
+	providertest.Known{
+		Foreign: true, Credits: true, Resizes: true, Pins: true, Grants: true, GrantsWriteOnly: true, Lends: true,
+		Immediate: true, ForeignAtomics: true,
+	}.Run(t, New().Open)
+}
 
 // end counts the packets that a queue pair delivers.
 type end struct {

@@ -10,6 +10,7 @@ import (
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/providertest"
+	"github.com/weft/weft/test/lab"
 )
 
 func testEnv() provider.Env {
@@ -28,5 +29,9 @@ func needAdapter(t *testing.T) string {
 
 func TestConformance(t *testing.T) {
 	needAdapter(t)
-	providertest.Run(t, Open)
+	rxe := lab.Driver() == "rxe" // of a real adapter less is known
+	providertest.Known{
+		Foreign: true, Credits: true, Resizes: true, Pins: true, Grants: true, GrantsWriteOnly: true, Lends: true,
+		Immediate: rxe, ForeignAtomics: rxe, MayHangUp: !rxe && open(t, testEnv()).home.iwarp,
+	}.Run(t, Open)
 }

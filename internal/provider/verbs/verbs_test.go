@@ -18,6 +18,7 @@ import (
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/test/lab"
 	"github.com/weft/weft/internal/provider/verbs/ibv"
 )
 
@@ -173,7 +174,7 @@ func TestReadOnlyMapping(t *testing.T) {
 func TestPortsThatTCPHasTaken(t *testing.T) {
 	addr := net.JoinHostPort(needAdapter(t), "0")
 	p := open(t, testEnv())
-	if !p.home.iwarp {
+	if !p.home.iwarp && lab.Driver() != "siw" {
 		t.Skip("only iWARP shares its ports with TCP")
 	}
 	for range 3000 { // about one in ten
