@@ -132,19 +132,34 @@ func TestSummary(t *testing.T) {
 		{judged(rate, ahead, 1, ran(rate, near, 12).and(rate, far, 3).and(rate, moved, 99, 99), ran(rate, near, 10).and(rate, far, 2.5)),
 			"M/s | 12.0 / 3.00 | 10.0 UCX / 2.50 UCX | 1.20 | 1.3 / 1 | MISSED / met", true},
 		{judged(rate, ahead, 1, ran(rate, near, 20), ran(rate, near, 10)),
-			"M/s | 20.0 / - | 10.0 UCX / - | 2.00 / - | 1.3 / 1 | met / not seen", false},
+			"M/s | 20.0 | 10.0 UCX | 2.00 | 1.3 | met", false},
 		{judged(rate, ahead, 2, ran(rate, near, 20, 20).and(rate, far, 1), ran(rate, near, 10, 10).and(rate, far, 5, 5)),
 			"M/s | 20.0 / - | 10.0 UCX / 5.00 UCX | 2.00 / - | 1.3 / 1 | met / too few runs", false},
 		{judged(rate, ahead, 1, ran(rate, near, 20), ran(rate, far, 2)),
 			"M/s | 20.0 / - | - / 2.00 UCX | - | 1.3 / 1 | too few runs", true},
 		{judged(p50Latency, ahead, 1, ran(p50Latency, near, 1), ran(meanLatency, near, 2)),
-			"µs | 1.00 / - | - | - | 1.3 / 1 | no result / not seen", true},
+			"µs | 1.00 | - | - | 1.3 | no result", true},
 		{judged(allocations, bound("", 0.01), 1, ran(allocations, near, 0).and(allocations, far, 1)),
 			"per op | 0 / 1.00 | - | - | at most 0.01 | met / MISSED", true},
 	} {
 		r := []result{tc.result}
 		if text, err := markdown(summaryRows(r)), conclude(r); !strings.HasSuffix(text, "| case | "+tc.want+" |\n") || (err != nil) != tc.fails {
 			t.Errorf("want %s, got %v and:%s", tc.want, err, text)
+		}
+	}
+}
+
+func TestNoWorse(t *testing.T) {
+	for want, own := range map[verdict][]float64{
+		met:     {96, 97, 97, 98, 98},
+		unclear: {60, 70, 80, 110, 120},
+		missed:  {88, 89, 90, 91, 92},
+	} {
+		r := judge(benchCase{metric: rate, targets: []target{noWorse}, contenders: []contender{
+			{"weft", subject, ran(rate, near, own...)}, {"weft v1", earlier, ran(rate, near, 99, 99, 100, 101, 101)},
+		}}, 3)
+		if got, err := r.outcomes[0].findings[0].verdict, conclude([]result{r}); got != want || (err != nil) != (want == missed) {
+			t.Errorf("%v: %s and %v, want %s", own, got, err, want)
 		}
 	}
 }
@@ -173,7 +188,15 @@ func TestTurnsGoOnAfterADroppedRun(t *testing.T) {
 	}
 }
 
+// needSeccomp skips in the short runs, which are those under an emulator.
+func needSeccomp(t *testing.T) {
+	if testing.Short() {
+		t.Skip("qemu-user has no seccomp; run without -short")
+	}
+}
+
 func TestForbidden(t *testing.T) {
+	needSeccomp(t)
 	out, err := harness.Self(forbidCommand, os.Args[0], "cross-memory").Run(t.Context())
 	if err != nil || out != "true true" {
 		t.Errorf("refused to read and to write: %q, %v", out, err)
@@ -182,6 +205,7 @@ func TestForbidden(t *testing.T) {
 
 // Each load checks its own data.
 func TestLoadsRun(t *testing.T) {
+	needSeccomp(t)
 	cores, err := chooseCores("")
 	if err != nil {
 		t.Skip(err)

@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 )
 
 const (
@@ -37,6 +39,13 @@ var (
 
 // figures are what one run of a program gave, by metric name.
 type figures map[string]float64
+
+func (f figures) String() (text string) {
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		text += name + " " + figure(f[name]) + ", "
+	}
+	return strings.TrimSuffix(text, ", ")
+}
 
 // A sample is one run.
 type sample struct {

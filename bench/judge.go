@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/weft/weft/bench/harness"
@@ -16,6 +17,7 @@ type verdict string
 const (
 	met     verdict = "met"
 	missed  verdict = "MISSED"
+	unclear verdict = "within noise" // worse than the earlier revision, by no more than their runs scatter
 	notSeen verdict = "not seen"     // no run was in this placement
 	tooFew  verdict = "too few runs" // were in it
 	failed  verdict = "no result"    // from a contender that could change the verdict
@@ -114,7 +116,11 @@ func judge(c benchCase, least int) result {
 	for _, t := range c.targets {
 		o := outcome{target: t}
 		for i, all := range r.standings {
-			o.findings = append(o.findings, c.metric.find(all, t.against, t.bounds[i]))
+			f := c.metric.find(all, t.against, t.bounds[i])
+			if f.verdict == missed && t == noWorse && !c.unplaced && !c.metric.clearlyWorse(f.own.runs, f.rival.runs) {
+				f.verdict = unclear
+			}
+			o.findings = append(o.findings, f)
 		}
 		r.outcomes = append(r.outcomes, o)
 	}
@@ -150,6 +156,21 @@ func (m metric) find(all []standing, against role, bound float64) finding {
 		f.verdict = cmp.Or(lack, met)
 	}
 	return f
+}
+
+// clearlyWorse is Mann and Whitney's rank test: whether a's runs lose to b's more often
+// than they would once in a hundred times by chance.
+func (m metric) clearlyWorse(a, b []float64) bool {
+	var lost float64
+	for _, x := range a {
+		for _, y := range b {
+			if m.gain(x, y) < 1 {
+				lost++
+			}
+		}
+	}
+	pairs := float64(len(a) * len(b))
+	return lost-pairs/2 > 2.33*math.Sqrt(pairs*float64(len(a)+len(b)+1)/12)
 }
 
 // settled reports whether more runs are of no use: some placement has enough of all.

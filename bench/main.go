@@ -34,7 +34,7 @@ type bench struct {
 	peers     string // the conda environment
 	namespace bool
 	jobs      map[string]*job
-	crossings []time.Duration
+	crossings [][2]time.Duration // before and after each run
 }
 
 func main() {
@@ -46,9 +46,9 @@ func main() {
 
 func run(ctx context.Context) error {
 	b := &bench{dir: os.Getenv(dirVariable)}
-	flag.IntVar(&b.runs, "runs", 7, "turns that each contender takes; a long case has a third as many")
+	flag.IntVar(&b.runs, "runs", 9, "turns that each contender takes; a long case has a third as many")
 	flag.DurationVar(&b.time, "time", 250*time.Millisecond, "rough length of one run; a sweep gives each size a twelfth")
-	flag.DurationVar(&b.far, "far", 170*time.Nanosecond, "the cores are far apart if a cache line takes longer than this to cross")
+	flag.DurationVar(&b.far, "far", 120*time.Nanosecond, "the cores are far apart if a cache line takes longer than this to cross")
 	flag.BoolVar(&b.unpinned, "unpinned", false, "let both processes use both cores")
 	flag.StringVar(&b.against, "against", "", "also run this git `revision` of weft, and judge the targets that refer to it")
 	flag.BoolVar(&b.asMarkdown, "markdown", false, "print only the summary, as Markdown")
@@ -164,9 +164,9 @@ func (b *bench) takeTurns(ctx context.Context, cases []benchCase, crossing func(
 				continue
 			}
 			if b.verbose {
-				log.Printf("%s: %v, %v, in %.2f s: %v", j.name, before, after, time.Since(start).Seconds(), got)
+				log.Printf("%s: %v, %v, in %.2f s: %s", j.name, before, after, time.Since(start).Seconds(), got)
 			}
-			b.crossings = append(b.crossings, before, after)
+			b.crossings = append(b.crossings, [2]time.Duration{before, after})
 			j.runs = append(j.runs, sample{b.place(before, after), got})
 		}
 	}

@@ -139,7 +139,8 @@ func (b *bench) ucxJob(t transport, test string, size int, perSecond float64, mo
 		return pair{
 			server: server,
 			client: slices.Concat(server, more, strings.Fields(fmt.Sprintf("-t %s -s %d -n %d -w %d -f -v", test, size, n, n/10))),
-			env:    []string{"UCX_TLS=" + t.ucx, "UCX_NET_DEVICES=lo"},
+			// The default way to hook mmap makes each process take 0.4 s longer to start.
+			env: []string{"UCX_TLS=" + t.ucx, "UCX_NET_DEVICES=lo", "UCX_MEM_MMAP_HOOK_MODE=reloc"},
 		}
 	}, parseUCX), t, test, size, more)
 }

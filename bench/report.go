@@ -35,27 +35,21 @@ func (b *bench) conditions() string {
 	if b.namespace {
 		network = "a private network namespace"
 	}
-	counts := map[placement]int{}
-	for _, j := range b.jobs {
-		for _, run := range j.runs {
-			counts[run.placement]++
-		}
+	crossings := map[placement][]float64{}
+	for _, d := range b.crossings {
+		at := b.place(d[0], d[1])
+		crossings[at] = append(crossings[at], float64(d[0]), float64(d[1]))
 	}
 	text := fmt.Sprintf("%s; %s.\nMedians of up to %d runs; two processes, %s, on %s.\n", machine(), b.peerVersions(), b.runs, pinning, network)
 	for _, at := range []placement{near, far} {
-		var times []float64
-		for _, d := range b.crossings {
-			if b.place(d, d) == at {
-				times = append(times, float64(d))
-			}
-		}
-		if counts[at] == 0 || times == nil {
+		times := crossings[at]
+		if times == nil {
 			text += fmt.Sprintf("%s: %s. ", at, notSeen)
 			continue
 		}
-		text += fmt.Sprintf("%s: %d runs, a cache line crossing in %.0f ns (%.0f to %.0f). ", at, counts[at], harness.Median(times), slices.Min(times), slices.Max(times))
+		text += fmt.Sprintf("%s: %d runs, a cache line crossing in %.0f ns (%.0f to %.0f). ", at, len(times)/2, harness.Median(times), slices.Min(times), slices.Max(times))
 	}
-	return text + fmt.Sprintf("Dropped for a change: %d.\n", counts[moved])
+	return text + fmt.Sprintf("Dropped for a change: %d.\n", len(crossings[moved])/2)
 }
 
 func (b *bench) report(results []result) string {
@@ -114,7 +108,7 @@ func contenderRows(results []result) []string {
 				if s := all[i]; s.lack != "" {
 					row += "\t" + string(s.lack)
 				} else {
-					row += fmt.Sprintf("\t%s %s (%d runs, %s to %s)", figure(s.median), r.metric.unit, len(s.runs), figure(slices.Min(s.runs)), figure(slices.Max(s.runs)))
+					row += fmt.Sprintf("\t%s %s (%s to %s, n=%d)", figure(s.median), r.metric.unit, figure(slices.Min(s.runs)), figure(slices.Max(s.runs)), len(s.runs))
 				}
 			}
 			rows, name = append(rows, row+strings.Repeat("\t", 2-len(r.standings))), ""
@@ -156,16 +150,25 @@ func sizeName(n int) string {
 	return fmt.Sprint(n, " B")
 }
 
-// summaryRows has a row for each target. A cell has the near value and the far one,
-// or only one if the placement makes no difference to it.
+// summaryRows has a row for each target. A cell has the near value and the far one, or
+// only one if they are the same. A placement that no case saw is left out.
 func summaryRows(results []result) []string {
-	rows := []string{"Case (near / far)\tUnit\tweft\tBeside\tTimes better\tTarget\tVerdict"}
+	var seen [2]bool
+	for _, r := range results {
+		for i, all := range r.standings {
+			seen[i] = seen[i] || !r.unplaced && slices.ContainsFunc(all, func(s standing) bool { return s.runs != nil })
+		}
+	}
+	heading := map[[2]bool]string{{true, false}: "near", {false, true}: "far"}[seen]
+	rows := []string{"Case (" + cmp.Or(heading, "near / far") + ")\tUnit\tweft\tBeside\tTimes better\tTarget\tVerdict"}
 	for _, r := range results {
 		for _, o := range r.outcomes {
 			cell := func(text func(i int, f finding) string) string {
 				var all []string
 				for i, f := range o.findings {
-					all = append(all, cmp.Or(text(i, f), "-"))
+					if r.unplaced || heading == "" || seen[i] {
+						all = append(all, cmp.Or(text(i, f), "-"))
+					}
 				}
 				return strings.Join(slices.Compact(all), " / ")
 			}
