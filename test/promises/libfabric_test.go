@@ -333,7 +333,7 @@ func TestRxmOneSided(t *testing.T) {
 	eachFabric(t, func(e fabricEnv) {
 		c := e.rxmCouple(weft.EndpointConfig{})
 		r := e.alloc(c.b.d, scale(3_000_000, 300_000), allRights)
-		e.transfers(c.toB, r, r.Remote()) // before there is a connection
+		e.transfers(c.toB, r, r.Remote())           // before there is a connection
 		e.atomics(c.toB, e.raw(r, allRights), true) // rxm does them in software
 		e.atomics(c.toB, e.alloc(c.b.d, 16, allRights, weft.Hosted()).Remote(), true)
 		e.is("an atomic with no right", errOf(c.toB.FetchAdd(e.ctx, e.raw(e.alloc(c.b.d, 8, weft.RemoteWrite), allRights), 0, 1)), weft.ErrAccess)

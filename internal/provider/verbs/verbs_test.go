@@ -18,8 +18,8 @@ import (
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
-	"github.com/weft/weft/test/lab"
 	"github.com/weft/weft/internal/provider/verbs/ibv"
+	"github.com/weft/weft/test/lab"
 )
 
 func must(t *testing.T, err error) {
