@@ -6,5 +6,14 @@ import (
 	"github.com/weft/weft/internal/clock"
 )
 
+// Adjust, if a test sets it before anything runs, is applied to every reading of Now. A
+// fake clock stands still while anything runs, so without it a spin would never end there.
+var Adjust func(time.Duration) time.Duration
+
 // Now reads a monotonic clock that is fine enough to time a spin.
-func Now() time.Duration { return clock.Now() }
+func Now() time.Duration {
+	if Adjust != nil {
+		return Adjust(clock.Now())
+	}
+	return clock.Now()
+}

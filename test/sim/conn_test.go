@@ -101,9 +101,10 @@ func (e *end) converse(c *weft.Conn) {
 	e.conn = conn{c}
 	e.note("host %d is connected", e.host)
 	since, info := time.Now(), c.Info()
+	e.check(info.Provider == e.config.Providers[0] || e.troubled(), "with nothing wrong, it connected over %s: %v", info.Provider, info.PassedOver)
 	e.running.Go(func() {
 		<-c.Context().Done()
-		silent := time.Since(later(since, e.world.net.lastNews(info.LocalAddr, info.RemoteAddr)))
+		silent := time.Since(later(since, e.lastNews(info.LocalAddr, info.RemoteAddr)))
 		e.check(silent <= e.peerTimeout+slack, "promise 7: host %d noticed a silent peer only after %v", e.host, silent)
 	})
 	messages, notices := e.dice.fork(), e.dice.fork()

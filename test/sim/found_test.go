@@ -28,7 +28,7 @@ func init() { maps.Copy(scenarios, found) }
 func TestFound(t *testing.T) {
 	c := campaign{t: t}
 	for _, name := range slices.Sorted(maps.Keys(found)) {
-		for seed := range uint64(24) {
+		for seed := range uint64(2 * len(rota) * len(modes)) {
 			c.run(trial{scenario: name, seed: seed})
 		}
 	}
@@ -92,12 +92,15 @@ func closeReportsRefusal(w *world) {
 	w.failed("Region.Close", closed.Close())
 	b, cq := []byte("lost"), c.da.NewCQ()
 	must(c.a.Post(cq,
-		weft.Op{Kind: pick(w.dice, weft.OpWrite, weft.OpWriteNotify), Buf: b, Remote: closed.Remote()},
+		weft.Op{ID: 1, Kind: pick(w.dice, weft.OpWrite, weft.OpWriteNotify), Buf: b, Remote: closed.Remote()},
 		weft.Op{Kind: weft.OpWrite, Buf: b, Remote: open.Remote()},
 		weft.Op{Kind: weft.OpWrite, Buf: b, Remote: closed.Remote(), Level: weft.Delivered}))
 	time.Sleep(time.Second)
+	// An adapter's way to a region is asked for first, so there the write itself is told.
+	done := make([]weft.Completion, 3)
+	told := slices.ContainsFunc(done[:cq.Poll(done)], func(c weft.Completion) bool { return c.ID == 1 && errors.Is(c.Err, weft.ErrAccess) })
 	err := c.a.Close()
-	w.check(errors.Is(err, weft.ErrAccess), "promise 8: a write was dropped, and Close returned %v", err)
+	w.check(told || errors.Is(err, weft.ErrAccess), "promise 8: a write was dropped, and Close returned %v", err)
 }
 
 // A receiver that hangs up or freezes during several dials in a row may yet come back.

@@ -107,6 +107,7 @@ func (c trial) run(t *testing.T) (w *world, passed bool) {
 }
 
 func (c trial) simulate() *world {
+	setSpinClock(0)
 	// The fake clock starts in 2000, which for wait.Now is long before the program did.
 	time.Sleep(newDice(c.seed).upTo(time.Hour) - wait.Now())
 	w := newWorld(c.seed, c.cut != nil)
@@ -169,39 +170,52 @@ func (c *campaign) run(tr trial) *world {
 	return w
 }
 
+func seeded(seed uint64) trial { return trial{scenario: rota[seed%uint64(len(rota))], seed: seed} }
+
 func TestSeeds(t *testing.T) {
 	c := campaign{t: t}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		c.run(trial{scenario: rota[seed%uint64(len(rota))], seed: seed})
+		c.run(seeded(seed))
 	}
 	t.Logf("%d seeds, %d failed", c.runs, c.failed)
 }
 
 // TestCuts cuts each scenario's short exchange at every byte of each connection, in each
-// direction. By default the kinds of cut take turns, and the longer streams are sampled.
+// direction and mode. By default the kinds of cut take turns, and the longer streams are sampled.
 func TestCuts(t *testing.T) {
 	c := campaign{t: t}
 	for _, name := range []string{"conn", "endpoint", "frames", "log"} {
-		whole := c.run(trial{name, *firstSeed, &fault{harm: reset, socket: -1}})
-		if whole == nil {
-			continue
-		}
-		for _, s := range whole.net.sockets {
-			t.Logf("%s: %d bytes from %v", name, s.total, s)
-			step := 1
-			if !*allCuts {
-				step = 1 + s.total/quickCuts[name]
+		for i := range modes {
+			most := quickCuts[name]
+			if i > 0 {
+				most = min(most, quickRecuts)
 			}
-			for offset := 0; offset < s.total; offset += step {
-				for i, h := range cuts {
-					if *allCuts || offset/step%len(cuts) == i {
-						c.run(trial{name, *firstSeed, &fault{harm: h, socket: s.index, offset: offset}})
-					}
+			c.cutAll(name, *firstSeed+uint64(i*len(rota)), most)
+		}
+	}
+	t.Logf("%d cuts, %d failed", c.runs, c.failed)
+}
+
+// cutAll cuts one exchange, by default in at most so many places of each stream.
+func (c *campaign) cutAll(name string, seed uint64, most int) {
+	whole := c.run(trial{name, seed, &fault{harm: reset, socket: -1}})
+	if whole == nil {
+		return
+	}
+	for _, s := range whole.net.sockets {
+		c.t.Logf("%s, %+v: %d bytes from %v", name, whole.mode, s.total, s)
+		step := 1
+		if !*allCuts {
+			step = 1 + s.total/most
+		}
+		for offset := 0; offset < s.total; offset += step {
+			for i, h := range cuts {
+				if *allCuts || offset/step%len(cuts) == i {
+					c.run(trial{name, seed, &fault{harm: h, socket: s.index, offset: offset}})
 				}
 			}
 		}
 	}
-	t.Logf("%d cuts, %d failed", c.runs, c.failed)
 }
 
 // TestReplay repeats a case until it fails. A seed decides all but the order of

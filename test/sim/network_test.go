@@ -35,7 +35,8 @@ func (n *network) locked(f func()) {
 	f()
 }
 
-// node is one run of a program: an iwarp.Network. A restart makes another with the same host.
+// node is one run of a program: an iwarp.Network and a simulated.Host. A restart makes
+// another with the same host.
 type node struct {
 	net     *network
 	host    int
@@ -93,19 +94,24 @@ func tcpAddr(addr string) *net.TCPAddr { return net.TCPAddrFromAddrPort(netip.Mu
 
 func (n *node) newSocket(addr *net.TCPAddr) *socket {
 	nw := n.net
-	s := &socket{net: nw, node: n, addr: addr, dice: nw.dice.fork(), index: len(nw.sockets), changed: make(chan struct{}, 1)}
+	s := &socket{net: nw, node: n, addr: addr, dice: nw.dice.fork(), luck: nw.dice.fork(), index: len(nw.sockets), changed: make(chan struct{}, 1)}
 	nw.sockets = append(nw.sockets, s)
 	return s
 }
 
-func (s *socket) String() string { return fmt.Sprintf("%v to %v", s.peer.addr, s.addr) }
+func (s *socket) String() string {
+	if s.adapter {
+		return fmt.Sprintf("the adapter of %v to that of %v", s.peer.addr.IP, s.addr.IP)
+	}
+	return fmt.Sprintf("%v to %v", s.peer.addr, s.addr)
+}
 
-// lastNews returns when anything last arrived on a connection.
-func (n *network) lastNews(local, remote net.Addr) (t time.Time) {
-	n.locked(func() {
-		for _, s := range n.sockets {
-			if s.addr == local && s.peer.addr == remote {
-				t = s.lastNews
+// lastNews returns when anything last arrived on a node's only connection.
+func (n *node) lastNews(local, remote net.Addr) (t time.Time) {
+	n.net.locked(func() {
+		for _, s := range n.net.sockets {
+			if s.addr == local && s.peer.addr == remote || s.adapter && s.node == n {
+				t = later(t, s.lastNews)
 			}
 		}
 	})

@@ -2,7 +2,8 @@
 
 package sim
 
-// What a plain go test runs: so many seeds, and at most so many cuts in each direction.
-const quickSeeds = 1200
+// What a plain go test runs: so many seeds, and at most so many cuts in each direction: by
+// scenario in the first mode, and quickRecuts in the others.
+const quickSeeds, quickRecuts = 1600, 60
 
 var quickCuts = map[string]int{"conn": 2000, "endpoint": 500, "frames": 2000, "log": 100}

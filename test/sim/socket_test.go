@@ -22,7 +22,11 @@ type socket struct {
 	peer  *socket
 	addr  *net.TCPAddr
 	dice  dice
-	index int // in the order made: even ones have dialled
+	luck  dice // for what depends on the number of polls
+	index int  // in the order made: even ones have dialled
+
+	adapter bool // it is the end of a lane
+	polls   polls
 
 	inbox    bytes.Buffer // what has not been read, whether it has arrived or not
 	arrived  int
@@ -89,6 +93,19 @@ func (s *socket) land() {
 	s.signal()
 }
 
+// hurry sometimes lets the next flight arrive during a spin, for which the clock would
+// not move. It reports whether a spin is under way and was chosen.
+func (s *socket) hurry() bool {
+	if !s.net.w.spin || s.polls.empty == 0 || !s.luck.oneIn(4*longSpin) {
+		return false
+	}
+	if len(s.flights) > 0 {
+		s.flights[0].at = time.Now()
+		s.land()
+	}
+	return true
+}
+
 // refuse answers bytes that nobody will read. The reset overtakes what is still on its way.
 func (s *socket) refuse() {
 	s.flights = nil
@@ -123,7 +140,7 @@ func (s *socket) signal() {
 // enter takes the lock. Sometimes it first lets others run, as if the caller were preempted.
 func (s *socket) enter() {
 	s.net.mu.Lock()
-	if s.net.rough && s.dice.oneIn(4) {
+	if s.net.rough && s.luck.oneIn(4) {
 		s.net.mu.Unlock()
 		runtime.Gosched()
 		s.net.mu.Lock()
@@ -141,6 +158,8 @@ func (s *socket) shorten(n int) int {
 func (s *socket) ReadNow(a, b []byte) (int, error) {
 	s.enter()
 	defer s.net.mu.Unlock()
+	s.hurry()
+	s.polls.note(&s.net.w.tally, s.arrived > 0)
 	switch {
 	case s.closed:
 		return 0, net.ErrClosed

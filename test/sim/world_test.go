@@ -22,6 +22,7 @@ import (
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/iwarp"
+	"github.com/weft/weft/internal/provider/simulated"
 	"github.com/weft/weft/pmem"
 )
 
@@ -36,10 +37,13 @@ var quiet = slog.New(slog.DiscardHandler)
 
 // world is one run: its settings, its network and what has happened.
 type world struct {
+	mode
 	dice        dice // the scenario's first goroutine's
 	net         *network
-	brief       bool // a short exchange, in which only the one cut goes wrong
-	maxSize     int  // of any message, write or frame
+	fabric      *simulated.Fabric
+	tally       tally // guarded by the network's lock
+	brief       bool  // a short exchange, in which only the one cut goes wrong
+	maxSize     int   // of any message, write or frame
 	peerTimeout time.Duration
 	config      weft.Config
 	began       time.Time
@@ -60,7 +64,7 @@ type event struct {
 
 func newWorld(seed uint64, brief bool) *world {
 	d := newDice(seed)
-	w := &world{dice: d, brief: brief, began: time.Now(), peerTimeout: pick(d, time.Second, 3*time.Second, 10*time.Second)}
+	w := &world{mode: modeOf(seed), fabric: simulated.New(), dice: d, brief: brief, began: time.Now(), peerTimeout: pick(d, time.Second, 3*time.Second, 10*time.Second)}
 	w.maxSize = pick(d, 300, 300, 300, 5<<10, 5<<10, 40<<10, 40<<10, 100<<10)
 	if d.oneIn(20) {
 		w.maxSize = pick(d, 400<<10, 400<<10, 400<<10, longest)
@@ -68,7 +72,14 @@ func newWorld(seed uint64, brief bool) *world {
 	w.config = weft.Config{
 		Providers: []string{iwarp.Name}, Logger: quiet, PeerTimeout: w.peerTimeout, CloseTimeout: 3 * w.peerTimeout,
 		MaxBuffered: pick(d, 64<<10, 64<<10, 1<<20),
-		Spin:        -1, // a spin would wait for a clock that waits for the spin
+		Spin:        -1,
+	}
+	if w.spin {
+		w.config.Spin = pick[time.Duration](d, 1, 3, 3, 20) * spinStep
+		setSpinClock(spinStep)
+	}
+	if w.adapter {
+		w.config.Providers = []string{adapterName, iwarp.Name}
 	}
 	w.net = &network{
 		w: w, dice: d.fork(), listeners: map[string]*listener{},
@@ -82,8 +93,11 @@ func newWorld(seed uint64, brief bool) *world {
 	if d.oneIn(10) {
 		w.config.Secret = []byte("sixteen bytes...")
 	}
-	if d.oneIn(25) {
+	if d.oneIn(25) && !w.adapter { // TLS keeps a connection on TCP
 		w.config.TLS = tlsConfig
+	}
+	if w.adapter && d.oneIn(5) {
+		w.fabric.PinLimit(int64(d.scale(0, 4*w.maxSize)))
 	}
 	return w
 }
@@ -118,8 +132,12 @@ var (
 
 func init() {
 	provider.Register(iwarp.Name, func(env provider.Env) (provider.Provider, error) {
-		n, _ := opening.LoadAndDelete(env.Device)
+		n, _ := opening.Load(env.Device)
 		return iwarp.OpenOn(n.(*node), env)
+	})
+	provider.Register(adapterName, func(env provider.Env) (provider.Provider, error) {
+		n, _ := opening.Load(env.Device)
+		return n.(*node).net.w.fabric.OpenOn(n.(*node)), nil
 	})
 }
 
@@ -128,6 +146,7 @@ func (w *world) boot(host int) (*node, *weft.Domain) {
 	n, cfg := w.net.newNode(host), w.config
 	cfg.Device = fmt.Sprint(opened.Add(1))
 	opening.Store(cfg.Device, n)
+	defer opening.Delete(cfg.Device)
 	w.note("host %d starts", host)
 	return n, must(weft.Open(cfg))
 }
@@ -207,7 +226,10 @@ func (w *world) audit() {
 	for _, b := range w.loans {
 		w.check(filled(b, poison), "promise 5: a buffer of %d bytes was written after its operation had ended", len(b))
 	}
+	f := w.fabric.Stats()
+	w.check(f.QueuePairs == 0 && f.Exposed == 0 && f.PinnedBytes == 0, "promise 8: the adapters were left with %+v", f)
 	w.net.locked(func() {
+		w.tally.packets, w.tally.writes, w.tally.reads = f.Packets, f.Writes, f.Reads
 		for _, s := range w.net.sockets {
 			w.check(s.closed, "promise 8: the socket for %v was left open", s)
 		}
@@ -224,8 +246,8 @@ func (w *world) report() string {
 	}
 	var b strings.Builder
 	n := w.net
-	fmt.Fprintf(&b, "%s\n\nPeerTimeout %v, MaxBuffered %d, TLS %t, latency %v, capacity %d, rough %t, resets discard %t\n",
-		w.broken[0], w.peerTimeout, w.config.MaxBuffered, w.config.TLS != nil, n.latency, n.capacity, n.rough, n.resetDiscards)
+	fmt.Fprintf(&b, "%s\n\nProviders %v, Spin %v, PeerTimeout %v, MaxBuffered %d, TLS %t, latency %v, capacity %d, rough %t, resets discard %t\n",
+		w.broken[0], w.config.Providers, w.config.Spin, w.peerTimeout, w.config.MaxBuffered, w.config.TLS != nil, n.latency, n.capacity, n.rough, n.resetDiscards)
 	for _, e := range w.trace[:min(len(w.trace), 1000)] {
 		fmt.Fprintf(&b, "%12.6f %s\n", e.at.Sub(w.began).Seconds(), fmt.Sprintf(e.format, e.args...))
 	}

@@ -14,6 +14,7 @@ const (
 // adapter is one domain's provider. The fabric's lock guards it.
 type adapter struct {
 	f       *Fabric
+	host    Host // or nil
 	windows map[uint32]*window
 	pins    map[*memory.Region]*window
 	spare   []*window

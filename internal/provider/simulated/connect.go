@@ -160,6 +160,9 @@ func (r *request) Accept(_ context.Context, data []byte) (provider.QP, error) {
 	near := newQP(r.l.adapter, r.Info(), r.taker)
 	far := newQP(r.dialer, provider.Info{Local: r.from, Remote: r.l.addr, Data: pad(data), Device: deviceName}, r.opts)
 	near.peer, far.peer = far, near
+	if h := r.dialer.host; h != nil {
+		far.path, near.path = h.PathsTo(r.l.adapter.host)
+	}
 	go near.run()
 	go far.run()
 	r.decide(far, nil)

@@ -15,6 +15,9 @@ var errCut = errs.New(errs.ErrPeerLost, "check the network", "the simulated conn
 // run is the adapter's engine for q's send queue. It touches memory only with
 // the fabric's lock held, and only while the connection works.
 func (q *qp) run() {
+	if q.path != nil {
+		defer q.path.Close()
+	}
 	wire := make([]byte, maxTransfer)
 	q.f.mu.Lock()
 	defer q.f.mu.Unlock()
@@ -28,10 +31,11 @@ func (q *qp) run() {
 			runtime.Gosched()
 			q.f.mu.Lock()
 		}
+		through, cut := q.cross(len(w.Buf))
 		if !q.await(due, func() bool { return q.passes(w) }) {
 			return
 		}
-		if err := q.carry(w); err != nil {
+		if err := q.carry(w, through, cut); err != nil {
 			q.fail(err)
 		} else if w.Kind != provider.Write {
 			q.finish()
@@ -76,8 +80,11 @@ func (q *qp) passes(w provider.Work) bool {
 
 func (q *qp) hasReceive() bool { return q.filled-q.reposted < len(q.inbox) }
 
-func (q *qp) carry(w provider.Work) error {
-	n, cut := q.f.spend(len(w.Buf))
+// carry does w, of which the path has let n bytes through.
+func (q *qp) carry(w provider.Work, n int, cut bool) error {
+	if !cut {
+		n, cut = q.f.spend(n)
+	}
 	var far []byte
 	var err error
 	switch {

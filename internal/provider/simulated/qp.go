@@ -36,6 +36,7 @@ type qp struct {
 	f       *Fabric
 	adapter *adapter
 	peer    *qp
+	path    Path // or nil
 	info    provider.Info
 	limits  provider.Limits
 	foreign bool
@@ -156,6 +157,14 @@ func (q *qp) Flush() bool {
 }
 
 func (q *qp) Poll() (provider.Activity, error) {
+	did, err := q.poll()
+	if in := q.peer.path; in != nil {
+		in.Polled(did)
+	}
+	return did, err
+}
+
+func (q *qp) poll() (provider.Activity, error) {
 	q.enter()
 	if !q.news.Load() {
 		return 0, nil
