@@ -6,7 +6,9 @@ import (
 	"crypto/tls"
 	"net"
 
+	"github.com/weft/weft/internal/handshake"
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/work"
 )
 
 // Conn is a reliable connection to one peer.
@@ -15,7 +17,7 @@ import (
 // long send that no receive has matched are withdrawn, and the connection stays
 // usable. An operation that is already moving gets 250 ms to finish; after that
 // the connection is ended, and the error says that the outcome is unknown.
-type Conn struct{ l *link.Link }
+type Conn struct{ l *link.Conn }
 
 // ConnInfo describes a connection.
 type ConnInfo struct {
@@ -43,9 +45,9 @@ type ConnInfo struct {
 	PassedOver []ProviderInfo
 }
 
-func connInfo(i link.Info) ConnInfo {
+func connInfo(i handshake.Info) ConnInfo {
 	info := ConnInfo{
-		Provider: i.Provider, Device: i.Device, Wire: Wire(i.Wire), LocalAddr: i.Local, RemoteAddr: i.Remote,
+		Provider: i.Provider, Device: i.Device, Wire: wireOf(i.Wire), LocalAddr: i.Local, RemoteAddr: i.Remote,
 		PeerData: bytes.Clone(i.Data), CRC: i.CRC, TLS: i.TLS,
 		EagerLimit: i.Eager, MaxMessage: i.MaxMessage, QueueDepth: link.QueueDepth,
 	}
@@ -54,6 +56,8 @@ func connInfo(i link.Info) ConnInfo {
 	}
 	return info
 }
+
+func errOf(_ uint64, err error) error { return err }
 
 // Notice tells the target of a WriteNotify that its data has arrived.
 type Notice struct {
@@ -72,7 +76,7 @@ func (c *Conn) Send(ctx context.Context, msg []byte) error { return c.l.Send(ctx
 // message's start, and Recv returns the true length with ErrTruncated. After the
 // last message of a peer that has closed, the error is io.EOF.
 func (c *Conn) Recv(ctx context.Context, buf []byte) (int, error) {
-	n, _, _, err := c.l.Recv(ctx, buf, &link.Match{})
+	n, _, _, err := c.l.Recv(ctx, buf, nil, 0, 0)
 	return n, err
 }
 
@@ -80,33 +84,33 @@ func (c *Conn) Recv(ctx context.Context, buf []byte) (int, error) {
 // size is the peer's word: return a short buffer to refuse one that is too large.
 // If the sender withdraws its message meanwhile, buf is called again for the next.
 func (c *Conn) RecvFunc(ctx context.Context, buf func(size int) []byte) (int, error) {
-	r := c.l.RecvFunc(ctx, buf, &link.Match{})
+	r := c.l.RecvFunc(ctx, buf, nil, 0, 0)
 	return r.N, r.Err
 }
 
 // Write copies src to offset off of the peer's region. It returns at Delivered:
 // the bytes are visible there. The peer's program takes no part.
 func (c *Conn) Write(ctx context.Context, src []byte, dst RemoteRegion, off int64) error {
-	return c.l.Do(ctx, &link.Request{Kind: link.Write, Level: link.Delivered, Buf: src, Offset: off, Remote: dst.r}).Err
+	return errOf(c.l.Do(ctx, &work.Request{Kind: work.Write, Level: work.Delivered, Buf: src, Offset: off, Remote: dst.r}))
 }
 
 // Read fills dst from offset off of the peer's region. It sees all earlier writes
 // on this connection. The peer's program takes no part.
 func (c *Conn) Read(ctx context.Context, dst []byte, src RemoteRegion, off int64) error {
-	return c.l.Do(ctx, &link.Request{Kind: link.Read, Buf: dst, Offset: off, Remote: src.r}).Err
+	return errOf(c.l.Do(ctx, &work.Request{Kind: work.Read, Buf: dst, Offset: off, Remote: src.r}))
 }
 
 // WriteNotify is Write followed by a notice that carries data. It blocks while
 // the peer has 4096 notices unread.
 func (c *Conn) WriteNotify(ctx context.Context, src []byte, dst RemoteRegion, off int64, data uint64) error {
-	return c.l.Do(ctx, &link.Request{Kind: link.WriteNotify, Level: link.Delivered, Buf: src, Offset: off, Data: data, Remote: dst.r}).Err
+	return errOf(c.l.Do(ctx, &work.Request{Kind: work.WriteNotify, Level: work.Delivered, Buf: src, Offset: off, Data: data, Remote: dst.r}))
 }
 
 // WaitNotice returns the next notice. Its write, and all that the peer wrote
 // before, is then visible. After the last notice of a peer that has closed, the
 // error is io.EOF.
 func (c *Conn) WaitNotice(ctx context.Context) (Notice, error) {
-	r := c.l.Do(ctx, &link.Request{Kind: link.Notice})
+	r := c.l.WaitNotice(ctx)
 	return Notice{Data: r.Data, Len: r.N}, r.Err
 }
 
@@ -114,15 +118,13 @@ func (c *Conn) WaitNotice(ctx context.Context) (Notice, error) {
 // earlier value. The word is in its owner's byte order, and the operation is
 // atomic against all peers and the owner's own sync/atomic calls.
 func (c *Conn) FetchAdd(ctx context.Context, dst RemoteRegion, off int64, delta uint64) (old uint64, err error) {
-	r := c.l.Do(ctx, &link.Request{Kind: link.FetchAdd, Offset: off, Data: delta, Remote: dst.r})
-	return r.Data, r.Err
+	return c.l.Do(ctx, &work.Request{Kind: work.FetchAdd, Offset: off, Data: delta, Remote: dst.r})
 }
 
 // CompareSwap stores next in the word at off if it holds want, and returns its
 // earlier value either way. It is atomic as FetchAdd is.
 func (c *Conn) CompareSwap(ctx context.Context, dst RemoteRegion, off int64, want, next uint64) (old uint64, err error) {
-	r := c.l.Do(ctx, &link.Request{Kind: link.CompareSwap, Offset: off, Data: next, Compare: want, Remote: dst.r})
-	return r.Data, r.Err
+	return c.l.Do(ctx, &work.Request{Kind: work.CompareSwap, Offset: off, Data: next, Compare: want, Remote: dst.r})
 }
 
 // Info describes the connection.

@@ -6,12 +6,17 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/handshake"
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/wire/native"
+	"github.com/weft/weft/internal/wire/plain"
 )
 
 // Wire is the protocol spoken on a connection. Both ends must choose the same.
@@ -27,6 +32,13 @@ const (
 	// FI_EP_MSG, and an Endpoint speaks verbs;ofi_rxm.
 	WireLibfabric
 )
+
+// protocols has what a Conn speaks on each wire.
+var protocols = [...]wire.Protocol{WireWeft: native.Protocol{}, WirePlain: plain.Verbs, WireLibfabric: plain.Libfabric}
+
+func wireOf(m handshake.Method) Wire {
+	return Wire(slices.IndexFunc(protocols[:], func(p wire.Protocol) bool { return p.Method() == m }))
+}
 
 func (w Wire) String() string {
 	switch w {
@@ -75,8 +87,8 @@ type ConnConfig struct {
 	Receives, MaxMessage int
 }
 
-func (c *ConnConfig) options() (link.Options, error) {
-	o := link.Options{Wire: link.Wire(c.Wire), Options: provider.Options{
+func (c *ConnConfig) options() (handshake.Options, error) {
+	o := handshake.Options{Options: provider.Options{
 		Foreign: c.Wire != WireWeft, Data: bytes.Clone(c.Data), CRC: provider.CRC(c.CRC),
 		Retry: max(cmp.Or(c.RetryInterval, 250*time.Millisecond), 0),
 	}}
@@ -96,6 +108,7 @@ func (c *ConnConfig) options() (link.Options, error) {
 	case c.MaxMessage < 0:
 		bad = "MaxMessage is negative"
 	default:
+		o.Method = protocols[c.Wire].Method()
 		return o, nil
 	}
 	return o, errs.New(ErrRange, "leave it zero for the default", "ConnConfig.%s", bad)
@@ -116,7 +129,7 @@ func (d *Domain) Dial(ctx context.Context, addr string, cfg *ConnConfig) (*Conn,
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(cfg.DialTimeout, defaultDialTimeout))
 	defer cancel()
 	defer context.AfterFunc(d.ctx, cancel)()
-	l, err := d.host.Dial(ctx, addr, o)
+	l, err := d.host.Dial(ctx, addr, protocols[cfg.Wire], o)
 	if err != nil {
 		if d.ctx.Err() != nil {
 			err = &errs.OpError{Op: "dial", Peer: addr, Err: link.ErrHostClosed}
@@ -129,7 +142,7 @@ func (d *Domain) Dial(ctx context.Context, addr string, cfg *ConnConfig) (*Conn,
 // Listener accepts connections.
 type Listener struct {
 	d       *Domain
-	ln      *link.Listener
+	ln      *handshake.Listener
 	closing sync.Once
 }
 
@@ -161,13 +174,17 @@ func (l *Listener) Accept(ctx context.Context) (*Conn, error) { return l.AcceptF
 // for it, or an error. The client's Dial then fails with ErrRejected and that
 // error's text, and AcceptFunc waits for the next client.
 func (l *Listener) AcceptFunc(ctx context.Context, f func(ConnInfo) (reply []byte, reject error)) (*Conn, error) {
-	var decide link.Decide
+	var decide handshake.Decide
 	if f != nil {
-		decide = func(i link.Info) ([]byte, error) { return f(connInfo(i)) }
+		decide = func(i handshake.Info) ([]byte, error) { return f(connInfo(i)) }
 	}
-	c, err := l.ln.Accept(ctx, decide)
+	t, err := l.ln.Accept(ctx, decide)
 	if err != nil {
-		return nil, err
+		return nil, &errs.OpError{Op: "accept on " + l.Addr().String(), Err: err}
+	}
+	c, err := l.d.host.Connect(protocols[wireOf(t.Info.Wire)], t)
+	if err != nil {
+		return nil, &errs.OpError{Op: "accept on " + l.Addr().String(), Err: err}
 	}
 	return &Conn{c}, nil
 }

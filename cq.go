@@ -6,20 +6,20 @@ import (
 	"unsafe"
 
 	"github.com/weft/weft/internal/errs"
-	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/work"
 )
 
 // CQ collects the completions of operations posted on any number of connections.
 // It cannot overrun, and operations make progress whether it is polled or not.
 type CQ struct {
 	d       *Domain
-	group   *link.Group
+	queue   *work.CQ
 	closing sync.Once
 }
 
 // NewCQ returns an empty completion queue.
 func (d *Domain) NewCQ() *CQ {
-	cq := &CQ{d: d, group: link.NewGroup(d.host.Spin)}
+	cq := &CQ{d: d, queue: work.NewCQ(d.host.Spin)}
 	if d.enter("") != nil {
 		_ = cq.Close() // never fails
 		return cq
@@ -29,14 +29,14 @@ func (d *Domain) NewCQ() *CQ {
 	return cq
 }
 
-// inPlace lets link fill the caller's completions. A test holds the two types alike.
-func inPlace(out []Completion) []link.Completion {
-	return unsafe.Slice((*link.Completion)(unsafe.Pointer(unsafe.SliceData(out))), len(out))
+// inPlace lets the engine fill the caller's completions. A test holds the two types alike.
+func inPlace(out []Completion) []work.Completion {
+	return unsafe.Slice((*work.Completion)(unsafe.Pointer(unsafe.SliceData(out))), len(out))
 }
 
 // Poll moves the completions that are ready into out, and returns how many. It
 // does not wait.
-func (cq *CQ) Poll(out []Completion) int { return cq.group.Poll(inPlace(out)) }
+func (cq *CQ) Poll(out []Completion) int { return cq.queue.Poll(inPlace(out)) }
 
 // Wait is Poll that waits for at least one completion. When ctx ends, only the
 // wait is cancelled, not the operations.
@@ -44,7 +44,7 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 	if len(out) == 0 {
 		return 0, &errs.OpError{Op: "wait", Err: errs.New(ErrRange, "pass a slice with a length", "there is no room for a completion")}
 	}
-	n, err := cq.group.Wait(ctx, inPlace(out))
+	n, err := cq.queue.Wait(ctx, inPlace(out))
 	if err != nil {
 		return 0, &errs.OpError{Op: "wait", Err: err}
 	}
@@ -54,13 +54,13 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 // Cancel cancels every outstanding operation that has this ID, as ending a
 // blocking call's context does. Each still completes: with context.Canceled, or
 // with its result if it was just finishing.
-func (cq *CQ) Cancel(id uint64) { cq.group.Cancel(id) }
+func (cq *CQ) Cancel(id uint64) { cq.queue.Cancel(id) }
 
 // Close cancels the outstanding operations and waits for them. Their completions
 // can still be taken; after those, Wait returns net.ErrClosed.
 func (cq *CQ) Close() error {
 	cq.closing.Do(func() {
-		cq.group.Close()
+		cq.queue.Close()
 		cq.d.disown(cq)
 	})
 	return nil

@@ -14,8 +14,10 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/progress"
 )
 
 // Config configures a Domain. The zero value works.
@@ -75,18 +77,19 @@ type Domain struct {
 
 	mu       sync.Mutex
 	children map[io.Closer]struct{}
+	regions  map[*memory.Region]*Region // those of the children
 	closing  sync.Once
 }
 
 // Open opens a domain. A provider that does not work here is an error only if no
 // other may be used; Domain.Providers says why.
 func Open(cfg Config) (*Domain, error) {
-	d := &Domain{children: map[io.Closer]struct{}{}}
+	d := &Domain{children: map[io.Closer]struct{}{}, regions: map[*memory.Region]*Region{}}
 	h := &d.host
 	h.ID, h.Regions = memory.Random()|1, memory.NewTable()
 	h.PeerTimeout = cmp.Or(cfg.PeerTimeout, 10*time.Second)
 	h.CloseTimeout = cmp.Or(cfg.CloseTimeout, h.PeerTimeout)
-	h.Spin = cmp.Or(cfg.Spin, link.DefaultSpin)
+	h.Spin = cmp.Or(cfg.Spin, progress.DefaultSpin)
 	h.Window = cmp.Or(cfg.MaxBuffered, 1<<20)
 	h.Logger = cmp.Or(cfg.Logger, slog.Default())
 	h.Secret, h.TLS = bytes.Clone(cfg.Secret), cfg.TLS != nil
@@ -96,7 +99,7 @@ func Open(cfg Config) (*Domain, error) {
 		err = errs.New(ErrAuth, "give some bytes, or nil for no secret", "Config.Secret is empty")
 	case h.PeerTimeout < 0 || h.CloseTimeout < 0:
 		err = errs.New(ErrRange, "leave it zero for the default", "Config.PeerTimeout or CloseTimeout is negative")
-	case h.Window < link.MinWindow || h.Window > link.MaxWindow:
+	case h.Window < inbox.MinWindow || h.Window > inbox.MaxWindow:
 		err = errs.New(ErrRange, "choose from 64 KiB to 1 GiB", "Config.MaxBuffered is %d", h.Window)
 	default:
 		err = d.openProviders(cfg)
@@ -104,6 +107,7 @@ func Open(cfg Config) (*Domain, error) {
 	if err != nil {
 		return nil, &errs.OpError{Op: "open", Err: err}
 	}
+	h.Init()
 	d.ctx, d.stop = context.WithCancel(context.Background())
 	return d, nil
 }
@@ -154,10 +158,16 @@ func (d *Domain) adopt(c io.Closer) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.children[c] = struct{}{}
+	if r, ok := c.(*Region); ok {
+		d.regions[r.r] = r
+	}
 }
 
 func (d *Domain) disown(c io.Closer) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.children, c)
+	if r, ok := c.(*Region); ok {
+		delete(d.regions, r.r)
+	}
 }

@@ -10,8 +10,13 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/libfabric"
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/wire/native"
+	"github.com/weft/weft/internal/wire/rxm"
 )
 
 // EndpointConfig configures an Endpoint. Nil and the zero value work.
@@ -42,18 +47,19 @@ type EndpointConfig struct {
 // every other tag is for fi_tsend and fi_trecv. Elsewhere it is a tag like any other.
 const Untagged uint64 = math.MaxUint64
 
-func (c *EndpointConfig) options() (link.Options, error) {
-	o, err := (&ConnConfig{Wire: c.Wire, DialTimeout: c.DialTimeout, RetryInterval: c.RetryInterval, CRC: c.CRC}).options()
-	o.EagerLimit, o.RendezvousWrite = cmp.Or(c.EagerLimit, link.DefaultEagerLimit), c.RendezvousWrite
-	switch {
+func (c *EndpointConfig) options() (p wire.EndpointProtocol, o handshake.Options, err error) {
+	o, err = (&ConnConfig{Wire: c.Wire, DialTimeout: c.DialTimeout, RetryInterval: c.RetryInterval, CRC: c.CRC}).options()
+	switch eager := cmp.Or(c.EagerLimit, rxm.DefaultEagerLimit); {
 	case c.Wire == WirePlain:
 		err = errs.New(errors.ErrUnsupported, "use WireWeft or WireLibfabric, or Dial and Listen", "an Endpoint cannot speak WirePlain")
-	case o.EagerLimit < link.MinEagerLimit || o.EagerLimit > link.MaxEagerLimit:
+	case eager < rxm.MinEagerLimit || eager > rxm.MaxEagerLimit:
 		err = errs.New(ErrRange, "choose from 256 bytes to 1 MiB", "EndpointConfig.EagerLimit is %d", c.EagerLimit)
 	case c.Wire == WireLibfabric:
-		o.MaxPacket = libfabric.HeaderSize + o.EagerLimit
+		p, o.MaxPacket = &rxm.Protocol{EagerLimit: eager, RendezvousWrite: c.RendezvousWrite}, libfabric.HeaderSize+eager
+	default:
+		p = native.Protocol{}
 	}
-	return o, err
+	return p, o, err
 }
 
 // Endpoint exchanges tagged messages with any number of peers, which are other
@@ -84,9 +90,9 @@ type Status struct {
 // Endpoint makes an endpoint that listens on addr, as Listen does.
 func (d *Domain) Endpoint(addr string, cfg *EndpointConfig) (*Endpoint, error) {
 	cfg = cmp.Or(cfg, &EndpointConfig{})
-	o, err := cfg.options()
+	p, o, err := cfg.options()
 	budget := cmp.Or(cfg.MaxBuffered, min(1<<30, math.MaxInt/4))
-	if budget < link.MinWindow {
+	if budget < inbox.MinWindow {
 		err = errs.New(ErrRange, "allow at least 64 KiB for each peer", "EndpointConfig.MaxBuffered is %d", budget)
 	}
 	if err != nil {
@@ -96,7 +102,7 @@ func (d *Domain) Endpoint(addr string, cfg *EndpointConfig) (*Endpoint, error) {
 		return nil, err
 	}
 	defer d.busy.Done()
-	inner, err := d.host.NewEndpoint(addr, o, cmp.Or(cfg.DialTimeout, defaultDialTimeout), budget)
+	inner, err := d.host.NewEndpoint(addr, p, o, cmp.Or(cfg.DialTimeout, defaultDialTimeout), budget)
 	if err != nil {
 		return nil, err
 	}
@@ -115,10 +121,6 @@ func (e *Endpoint) Peer(addr string) (*Peer, error) {
 	return peerOf(p), err
 }
 
-func (m Match) inner() link.Match {
-	return link.Match{From: m.From.inner(), Tag: m.Tag, Ignore: m.Ignore}
-}
-
 // Recv receives the oldest message that fits m, as Conn.Recv does.
 //
 // A receive that names a peer fails when that peer's connection ends. One that
@@ -126,22 +128,20 @@ func (m Match) inner() link.Match {
 // second or two, if all who could serve it are held up by messages that no receive
 // matches.
 func (e *Endpoint) Recv(ctx context.Context, buf []byte, m Match) (Status, error) {
-	w := m.inner()
-	n, tag, from, err := e.e.Recv(ctx, buf, &w)
+	n, tag, from, err := e.e.Recv(ctx, buf, m.From.inner(), m.Tag, m.Ignore)
 	return Status{From: peerOf(from), Tag: tag, N: n}, err
 }
 
 // RecvFunc is Recv into the buffer that buf returns, as in Conn.RecvFunc.
 func (e *Endpoint) RecvFunc(ctx context.Context, buf func(size int) []byte, m Match) (Status, error) {
-	w := m.inner()
-	r := e.e.RecvFunc(ctx, buf, &w)
-	return Status{From: peerOf(r.From), Tag: r.Tag, N: r.N}, r.Err
+	r := e.e.RecvFunc(ctx, buf, m.From.inner(), m.Tag, m.Ignore)
+	return Status{From: peerOf(link.PeerOf(r.From)), Tag: r.Tag, N: r.N}, r.Err
 }
 
 // WaitNotice returns the next notice from any peer, as Conn.WaitNotice does.
 func (e *Endpoint) WaitNotice(ctx context.Context) (Notice, error) {
-	r := e.e.Do(ctx, &link.Request{Kind: link.Notice})
-	return Notice{Data: r.Data, Len: r.N, From: peerOf(r.From)}, r.Err
+	r := e.e.WaitNotice(ctx)
+	return Notice{Data: r.Data, Len: r.N, From: peerOf(link.PeerOf(r.From))}, r.Err
 }
 
 // Post is Conn.Post for OpRecv and OpNotice from any peer. Up to 131,072 may be
@@ -150,7 +150,7 @@ func (e *Endpoint) Post(cq *CQ, ops ...Op) (accepted int, err error) {
 	if cq == nil {
 		return 0, errNoCQ
 	}
-	return e.e.Post(cq.group, requests(ops))
+	return e.e.Post(cq.queue, requests(ops))
 }
 
 // Close closes the connections to all peers as Conn.Close does. Its error says

@@ -4,7 +4,7 @@ import (
 	"context"
 	"iter"
 
-	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/work"
 )
 
 // Durable says that a region is backed by storage, which persist writes to. It
@@ -34,21 +34,26 @@ func DirectWrite() RegionOption { return func(o *regionOptions) { o.directWrite 
 // than it is asked to: a Persistent flush that is refused or fails at the target
 // gives ErrNotDurable, and after any other error the outcome is unknown.
 func (c *Conn) Flush(ctx context.Context, dst RemoteRegion, off, n int64, l Level) error {
-	return c.l.Do(ctx, &link.Request{Kind: link.Flush, Level: link.Level(l), Offset: off, Len: n, Remote: dst.r}).Err
+	return errOf(c.l.Do(ctx, &work.Request{Kind: work.Flush, Level: work.Level(l), Offset: off, Len: n, Remote: dst.r}))
 }
 
 // FlushMethod reports how a Persistent flush of dst works on this connection:
 // "cpu", by the owner's Durable function, or with DirectWrite "native" or
 // "read-after-write". It fails as such a flush would.
 func (c *Conn) FlushMethod(ctx context.Context, dst RemoteRegion) (string, error) {
-	return flushMethod(c.l.Do(ctx, link.MethodProbe(dst.r)))
+	return flushMethod(c.l.Do(ctx, methodProbe(dst)))
 }
 
-func flushMethod(r link.Result) (string, error) {
-	if r.Err != nil {
-		return "", r.Err
+// methodProbe is a flush of nothing, whose result is its method.
+func methodProbe(dst RemoteRegion) *work.Request {
+	return &work.Request{Kind: work.Flush, Level: work.Persistent, Remote: dst.r}
+}
+
+func flushMethod(method uint64, err error) (string, error) {
+	if err != nil {
+		return "", err
 	}
-	return link.FlushMethod(r.Data).String(), nil
+	return work.FlushMethod(method).String(), nil
 }
 
 // Store64 stores v in the word at off, a multiple of 8, in one piece and in its
@@ -56,22 +61,22 @@ func flushMethod(r link.Result) (string, error) {
 // when the flushes posted before it are done, and fails if one that it waits for does.
 // Later reads and writes may overtake it unless they are fenced; flushes do not.
 func (c *Conn) Store64(ctx context.Context, dst RemoteRegion, off int64, v uint64) error {
-	return c.l.Do(ctx, &link.Request{Kind: link.Store64, Level: link.Delivered, Offset: off, Data: v, Remote: dst.r}).Err
+	return errOf(c.l.Do(ctx, &work.Request{Kind: work.Store64, Level: work.Delivered, Offset: off, Data: v, Remote: dst.r}))
 }
 
 // Flush is as Conn.Flush. It says nothing of writes on an earlier connection to
 // the peer, so flush after writes that completed at Delivered, or check that the
 // Context from before them has not ended.
 func (p *Peer) Flush(ctx context.Context, dst RemoteRegion, off, n int64, l Level) error {
-	return p.p.Do(ctx, &link.Request{Kind: link.Flush, Level: link.Level(l), Offset: off, Len: n, Remote: dst.r}).Err
+	return errOf(p.p.Do(ctx, &work.Request{Kind: work.Flush, Level: work.Level(l), Offset: off, Len: n, Remote: dst.r}))
 }
 
 // FlushMethod is as Conn.FlushMethod.
 func (p *Peer) FlushMethod(ctx context.Context, dst RemoteRegion) (string, error) {
-	return flushMethod(p.p.Do(ctx, link.MethodProbe(dst.r)))
+	return flushMethod(p.p.Do(ctx, methodProbe(dst)))
 }
 
 // Store64 is as Conn.Store64.
 func (p *Peer) Store64(ctx context.Context, dst RemoteRegion, off int64, v uint64) error {
-	return p.p.Do(ctx, &link.Request{Kind: link.Store64, Level: link.Delivered, Offset: off, Data: v, Remote: dst.r}).Err
+	return errOf(p.p.Do(ctx, &work.Request{Kind: work.Store64, Level: work.Delivered, Offset: off, Data: v, Remote: dst.r}))
 }

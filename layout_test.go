@@ -5,11 +5,12 @@ import (
 	"testing"
 
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/work"
 )
 
-// Package link reads operations and writes completions in the caller's memory.
-func TestLayoutsMatchLinks(t *testing.T) {
-	for _, pair := range [][2]any{{Completion{}, link.Completion{}}, {Op{}, link.Request{}}} {
+// The engine reads operations and writes completions in the caller's memory.
+func TestLayoutsMatchTheEngines(t *testing.T) {
+	for _, pair := range [][2]any{{Completion{}, work.Completion{}}, {Op{}, work.Request{}}} {
 		a, b := reflect.TypeOf(pair[0]), reflect.TypeOf(pair[1])
 		if a.NumField() != b.NumField() || a.Size() != b.Size() {
 			t.Fatalf("%v and %v differ in size", a, b)
@@ -21,18 +22,18 @@ func TestLayoutsMatchLinks(t *testing.T) {
 			}
 		}
 	}
-	kinds := map[Kind]link.Kind{OpSend: link.Send, OpRecv: link.Recv, OpWrite: link.Write, OpRead: link.Read,
-		OpWriteNotify: link.WriteNotify, OpNotice: link.Notice, OpFetchAdd: link.FetchAdd, OpCompareSwap: link.CompareSwap,
-		OpStore64: link.Store64, OpFlush: link.Flush}
+	if f := reflect.TypeFor[link.Peer]().Field(0); f.Type != reflect.TypeFor[work.Peer]() {
+		t.Errorf("a peer starts with %+v", f)
+	}
+	kinds := map[Kind]work.Kind{OpSend: work.Send, OpRecv: work.Recv, OpWrite: work.Write, OpRead: work.Read,
+		OpWriteNotify: work.WriteNotify, OpNotice: work.Notice, OpFetchAdd: work.FetchAdd, OpCompareSwap: work.CompareSwap,
+		OpStore64: work.Store64, OpFlush: work.Flush}
 	for k, want := range kinds {
-		if link.Kind(k) != want {
-			t.Errorf("%v is numbered differently in link", want)
+		if work.Kind(k) != want {
+			t.Errorf("%v is numbered differently in work", want)
 		}
 	}
-	if link.Wire(WirePlain) != link.Plain || link.Wire(WireLibfabric) != link.Libfabric {
-		t.Error("wires are numbered differently in link")
-	}
-	if link.Level(Delivered) != link.Delivered || link.Level(Sent) != link.Sent || link.Level(Persistent) != link.Persistent {
-		t.Error("levels are numbered differently in link")
+	if work.Level(Delivered) != work.Delivered || work.Level(Sent) != work.Sent || work.Level(Persistent) != work.Persistent {
+		t.Error("levels are numbered differently in work")
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/weft/weft/internal/errs"
-	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/work"
 )
 
 // Kind is what an Op does.
@@ -26,10 +26,10 @@ const (
 )
 
 func (k Kind) String() string {
-	if !link.Kind(k).Valid() {
+	if !work.Kind(k).Valid() {
 		return fmt.Sprintf("Kind(%d)", uint8(k))
 	}
-	return link.Kind(k).String()
+	return work.Kind(k).String()
 }
 
 // Level is what the completion of a send, write or flush proves.
@@ -95,10 +95,10 @@ func (c *Conn) Post(cq *CQ, ops ...Op) (accepted int, err error) {
 	if cq == nil {
 		return 0, errNoCQ
 	}
-	return c.l.Post(cq.group, requests(ops))
+	return c.l.Post(cq.queue, requests(ops))
 }
 
-// requests lets link read the caller's operations. A test holds the two types alike.
-func requests(ops []Op) []link.Request {
-	return unsafe.Slice((*link.Request)(unsafe.Pointer(unsafe.SliceData(ops))), len(ops))
+// requests lets the engine read the caller's operations. A test holds the two types alike.
+func requests(ops []Op) []work.Request {
+	return unsafe.Slice((*work.Request)(unsafe.Pointer(unsafe.SliceData(ops))), len(ops))
 }

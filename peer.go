@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/work"
 )
 
 // Peer is another endpoint, as one Endpoint sees it. Its calls mean what Conn's do.
@@ -31,29 +32,27 @@ func (p *Peer) Send(ctx context.Context, tag uint64, msg []byte) error {
 
 // Write is as Conn.Write.
 func (p *Peer) Write(ctx context.Context, src []byte, dst RemoteRegion, off int64) error {
-	return p.p.Do(ctx, &link.Request{Kind: link.Write, Level: link.Delivered, Buf: src, Remote: dst.r, Offset: off}).Err
+	return errOf(p.p.Do(ctx, &work.Request{Kind: work.Write, Level: work.Delivered, Buf: src, Remote: dst.r, Offset: off}))
 }
 
 // Read is as Conn.Read.
 func (p *Peer) Read(ctx context.Context, dst []byte, src RemoteRegion, off int64) error {
-	return p.p.Do(ctx, &link.Request{Kind: link.Read, Buf: dst, Remote: src.r, Offset: off}).Err
+	return errOf(p.p.Do(ctx, &work.Request{Kind: work.Read, Buf: dst, Remote: src.r, Offset: off}))
 }
 
 // WriteNotify is as Conn.WriteNotify.
 func (p *Peer) WriteNotify(ctx context.Context, src []byte, dst RemoteRegion, off int64, data uint64) error {
-	return p.p.Do(ctx, &link.Request{Kind: link.WriteNotify, Level: link.Delivered, Buf: src, Remote: dst.r, Offset: off, Data: data}).Err
+	return errOf(p.p.Do(ctx, &work.Request{Kind: work.WriteNotify, Level: work.Delivered, Buf: src, Remote: dst.r, Offset: off, Data: data}))
 }
 
 // FetchAdd is as Conn.FetchAdd.
 func (p *Peer) FetchAdd(ctx context.Context, dst RemoteRegion, off int64, delta uint64) (old uint64, err error) {
-	r := p.p.Do(ctx, &link.Request{Kind: link.FetchAdd, Remote: dst.r, Offset: off, Data: delta})
-	return r.Data, r.Err
+	return p.p.Do(ctx, &work.Request{Kind: work.FetchAdd, Remote: dst.r, Offset: off, Data: delta})
 }
 
 // CompareSwap is as Conn.CompareSwap.
 func (p *Peer) CompareSwap(ctx context.Context, dst RemoteRegion, off int64, want, next uint64) (old uint64, err error) {
-	r := p.p.Do(ctx, &link.Request{Kind: link.CompareSwap, Remote: dst.r, Offset: off, Data: next, Compare: want})
-	return r.Data, r.Err
+	return p.p.Do(ctx, &work.Request{Kind: work.CompareSwap, Remote: dst.r, Offset: off, Data: next, Compare: want})
 }
 
 // Post is as Conn.Post. An OpRecv takes only this peer's messages, and OpNotice
@@ -62,7 +61,7 @@ func (p *Peer) Post(cq *CQ, ops ...Op) (accepted int, err error) {
 	if cq == nil {
 		return 0, errNoCQ
 	}
-	return p.p.Post(cq.group, requests(ops))
+	return p.p.Post(cq.queue, requests(ops))
 }
 
 // Info describes the latest connection. Its Provider is "" until that is made.

@@ -8,7 +8,8 @@ import (
 	"strings"
 
 	"github.com/weft/weft/internal/errs"
-	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/iwarp"
 	"github.com/weft/weft/internal/provider/netdirect"
@@ -31,13 +32,23 @@ type DeviceInfo struct {
 // builtIn lists the providers, best first. One that has been registered under the
 // same name takes its place.
 var builtIn = []struct {
-	name string
+	handshake.Choice
 	open provider.Opener
 }{
-	{shm.Name, shm.Open},
-	{"verbs", verbsNotImported},
-	{netdirect.Name, netdirect.Open},
-	{iwarp.Name, iwarp.Open},
+	{handshake.Choice{Name: shm.Name, Adapter: packet.OtherAdapter}, shm.Open},
+	{handshake.Choice{Name: "verbs", Twin: netdirect.Name, Adapter: packet.Verbs}, verbsNotImported},
+	{handshake.Choice{Name: netdirect.Name, Twin: "verbs", Adapter: packet.NetDirect}, netdirect.Open},
+	{handshake.Choice{Name: iwarp.Name, Adapter: packet.Software}, iwarp.Open},
+}
+
+// choice describes the provider with a name, before it is opened.
+func choice(name string) handshake.Choice {
+	for _, p := range builtIn {
+		if p.Name == name {
+			return p.Choice
+		}
+	}
+	return handshake.Choice{Name: name, Adapter: packet.OtherAdapter}
 }
 
 // verbsNotImported stands in until package verbs registers the real provider.
@@ -59,7 +70,7 @@ func opener(name string) provider.Opener {
 		return open
 	}
 	for _, p := range builtIn {
-		if p.name == name {
+		if p.Name == name {
 			return p.open
 		}
 	}
@@ -69,7 +80,7 @@ func opener(name string) provider.Opener {
 func (d *Domain) openProviders(cfg Config) error {
 	var all []string
 	for _, p := range builtIn {
-		all = append(all, p.name)
+		all = append(all, p.Name)
 	}
 	names := cfg.Providers
 	if len(names) == 0 {
@@ -81,28 +92,29 @@ func (d *Domain) openProviders(cfg Config) error {
 		}
 	}
 	h := &d.host
-	open := func(name string) link.Choice {
+	open := func(name string) handshake.Choice {
+		c := choice(name)
 		if cfg.TLS != nil && name != iwarp.Name {
-			return link.Choice{Name: name, Err: errInTheClear}
+			c.Err = errInTheClear
+		} else if p, err := opener(name)(provider.Env{Device: cfg.Device, Regions: h.Regions, Logger: h.Logger, TLS: cfg.TLS,
+			NetDirect: provider.NetDirect(cfg.NetDirect)}); err != nil {
+			c.Err = err
+		} else {
+			c.Provider = p
 		}
-		p, err := opener(name)(provider.Env{Device: cfg.Device, Regions: h.Regions, Logger: h.Logger, TLS: cfg.TLS,
-			NetDirect: provider.NetDirect(cfg.NetDirect)})
-		if err != nil {
-			return link.Choice{Name: name, Err: err}
-		}
-		return link.Choice{Name: name, Provider: p}
+		return c
 	}
 	if h.Meeting = open(iwarp.Name); h.Meeting.Err != nil {
 		return h.Meeting.Err
 	}
-	var passed []link.Passed
+	var passed []handshake.Passed
 	for _, name := range names {
 		c := h.Meeting
 		if name != c.Name {
 			c = open(name)
 		}
 		if h.Choices = append(h.Choices, c); c.Err != nil {
-			passed = append(passed, link.Passed{Name: name, Err: c.Err})
+			passed = append(passed, handshake.Passed{Name: name, Err: c.Err})
 		} else if c.Provider.Describe().Shares {
 			d.shares = true
 		}
@@ -111,7 +123,7 @@ func (d *Domain) openProviders(cfg Config) error {
 		}
 	}
 	if len(passed) == len(names) {
-		return errors.Join(link.NoProvider(passed, "add iwarp to Config.Providers to allow plain TCP"), d.closeProviders())
+		return errors.Join(handshake.NoProvider(passed, "add iwarp to Config.Providers to allow plain TCP"), d.closeProviders())
 	}
 	return nil
 }

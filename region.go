@@ -6,9 +6,10 @@ import (
 	"sync"
 
 	"github.com/weft/weft/internal/errs"
-	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/work"
 )
 
 // Access is what peers may do to a region. Combine rights with |.
@@ -33,7 +34,7 @@ type RegionOption func(*regionOptions)
 type regionOptions struct {
 	hosted, requireAdapter, counted, durable, directWrite bool
 
-	persist link.Persist
+	persist memory.Persist
 }
 
 // Hosted keeps a region from adapters and from peers' address spaces: its owner's
@@ -58,6 +59,9 @@ type Region struct {
 	closing sync.Once
 }
 
+// minSentFrom is the size above which a region may be worth sharing only to send from it.
+const minSentFrom = 256 << 10
+
 // Alloc returns a region of size zeroed bytes outside Go's heap. It is the
 // fastest memory for every provider, as a target and as a local buffer.
 func (d *Domain) Alloc(size int, access Access, opts ...RegionOption) (*Region, error) {
@@ -69,8 +73,8 @@ func (d *Domain) Alloc(size int, access Access, opts ...RegionOption) (*Region, 
 		if size == 0 {
 			return nil
 		}
-		if d.shares && !r.Hosted && access&(RemoteRead|RemoteWrite) != 0 {
-			r.Map, _ = memory.AllocSealed(size, access&RemoteWrite != 0) // without, it is hosted
+		if d.shares && !r.Hosted && (access&(RemoteRead|RemoteWrite) != 0 || size > minSentFrom) {
+			r.Map, _ = memory.AllocSealed(size, r.Access) // without, it is hosted
 		}
 		if r.Map == nil {
 			r.Map, err = memory.Alloc(size)
@@ -92,7 +96,7 @@ func (d *Domain) Register(buf []byte, access Access, opts ...RegionOption) (*Reg
 			return errs.New(ErrRange, "use Alloc, or a slice that starts at a multiple of 8", "the buffer is not aligned for RemoteAtomic")
 		}
 		if memory.Stale(buf) {
-			return link.ErrStale
+			return work.ErrStale
 		}
 		r.Buf = buf
 		return nil
@@ -120,17 +124,17 @@ func (d *Domain) addRegion(op string, access Access, opts []RegionOption, fill f
 	}
 	m := &memory.Region{Access: memory.Access(access), Hosted: o.hosted, DirectWrite: o.directWrite}
 	if o.counted {
-		m.Counter = link.NewCounter()
+		m.Counter = memory.NewCounter()
 	}
 	if err := fill(m); err != nil {
 		return nil, &errs.OpError{Op: op, Err: err}
 	}
 	if o.persist != nil {
-		m.Syncer = d.host.NewSyncer(o.persist)
+		m.Syncer = memory.NewSyncer(o.persist, d.host.Logger)
 	}
 	d.host.Regions.Add(m)
 	r := &Region{d: d, r: m, hosted: o.hosted}
-	r.remote.r = link.Remote{Known: true, Counted: o.counted, Durable: o.persist != nil, Domain: d.host.ID,
+	r.remote.r = packet.Remote{Known: true, Counted: o.counted, Durable: o.persist != nil, Domain: d.host.ID,
 		ID: m.ID, Len: int64(len(m.Buf)), Base: m.Base, Key: m.Key, Access: m.Access}
 	if err := r.pin(o.requireAdapter); err != nil {
 		return nil, &errs.OpError{Op: op, Err: errors.Join(err, r.Close())}
@@ -155,8 +159,8 @@ func (r *Region) pin(required bool) error {
 			continue
 		}
 		t, err := p.Pin(r.r)
-		if err == nil {
-			h.Alias(r.r, c.Name, t)
+		if err == nil && r.r.Access&memory.Atomic != 0 {
+			h.Regions.Alias(r.r, c.Name, t.Addr, t.Key) // for the atomics that a foreign peer asks weft to do
 		}
 		switch {
 		case err != nil && required:
@@ -164,8 +168,8 @@ func (r *Region) pin(required bool) error {
 		case err != nil:
 			r.hosted = true
 			h.WarnSlower("weft: a region is hosted, which is slower, because the adapter will not take it", c.Name, err)
-		case r.remote.r.Adapter == link.Software:
-			r.remote.r.Adapter, r.remote.r.AdapterBase, r.remote.r.AdapterKey = link.AdapterOf(c.Name), t.Addr, t.Key
+		case r.remote.r.Adapter == packet.Software:
+			r.remote.r.Adapter, r.remote.r.AdapterBase, r.remote.r.AdapterKey = c.Adapter, t.Addr, t.Key
 		}
 	}
 	if required && adapters == 0 {
@@ -179,7 +183,7 @@ func (r *Region) pin(required bool) error {
 func (r *Region) Bytes() []byte {
 	if r.r.Map != nil && r.r.Closed() {
 		// Close waits for the Durable function, which needs the bytes.
-		if s, ok := r.r.Syncer.(*link.Syncer); !ok || !s.Running() {
+		if s := r.r.Syncer; s == nil || !s.Running() {
 			return nil
 		}
 	}
@@ -193,7 +197,7 @@ func (r *Region) Remote() RemoteRegion { return r.remote }
 // Counted region. Each Write or WriteNotify counts once, whatever its size.
 func (r *Region) WaitWrites(ctx context.Context, n uint64) error {
 	err := errNotCounted
-	if c, ok := r.r.Counter.(*link.Counter); ok {
+	if c := r.r.Counter; c != nil {
 		if err = c.Wait(ctx, n); err == nil {
 			return nil
 		}
@@ -214,10 +218,10 @@ func (r *Region) Close() (err error) {
 			m.Condemn()
 		}
 		h.Release(r.r)
-		if c, ok := r.r.Counter.(*link.Counter); ok {
+		if c := r.r.Counter; c != nil {
 			c.Close()
 		}
-		if s, ok := r.r.Syncer.(*link.Syncer); ok {
+		if s := r.r.Syncer; s != nil {
 			s.Close()
 		}
 		if m != nil {
@@ -228,7 +232,7 @@ func (r *Region) Close() (err error) {
 				p.Unpin(r.r)
 			}
 		}
-		if m != nil {
+		if h.Regions.Remove(r.r); m != nil {
 			if err = m.Free(); err != nil {
 				err = &errs.OpError{Op: "close region", Err: err}
 			}
@@ -241,15 +245,12 @@ func (r *Region) Close() (err error) {
 // closeInside closes the regions that were registered on parts of an allocated
 // region, which cannot outlive its memory.
 func (d *Domain) closeInside(outer *Region) {
-	var inside []*Region
-	d.mu.Lock()
-	for c := range d.children {
-		if r, ok := c.(*Region); ok && r.r.Map == nil && memory.SpanOf(outer.r.Buf).Overlaps(memory.SpanOf(r.r.Buf)) {
-			inside = append(inside, r)
+	for _, m := range d.host.Regions.Overlapping(outer.r.Buf) {
+		d.mu.Lock()
+		r := d.regions[m]
+		d.mu.Unlock()
+		if r != nil && m.Map == nil {
+			_ = r.Close() // only freeing memory can fail
 		}
-	}
-	d.mu.Unlock()
-	for _, r := range inside {
-		_ = r.Close() // only freeing memory can fail
 	}
 }

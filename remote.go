@@ -5,26 +5,26 @@ import (
 	"fmt"
 
 	"github.com/weft/weft/internal/errs"
-	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/packet"
 )
 
 // RemoteRegion is the handle by which a peer names a Region: pass it in a message
 // or in private data. It is comparable, and its marshalled forms are the same on
 // every system. Whoever holds it and is connected to its domain has its rights.
-type RemoteRegion struct{ r link.Remote }
+type RemoteRegion struct{ r packet.Remote }
 
 // NewRemoteRegion describes n bytes of a foreign peer's memory, by the address and
 // remote key that its program gave out.
 func NewRemoteRegion(addr uint64, key uint32, n int64, a Access) RemoteRegion {
-	return RemoteRegion{link.Remote{Known: true, Base: addr, Key: key, Len: max(n, 0), Access: memory.Access(a) & memory.AllAccess}}
+	return RemoteRegion{packet.Remote{Known: true, Base: addr, Key: key, Len: max(n, 0), Access: memory.Access(a) & memory.AllAccess}}
 }
 
 // Raw is the inverse of NewRemoteRegion. It returns the address and key to give
 // to a foreign peer that is connected over the named provider, which is in
 // ConnInfo.Provider. It fails if that provider's adapter does not hold the region.
 func (r RemoteRegion) Raw(provider string) (addr uint64, key uint32, ok bool) {
-	return r.r.Raw(provider)
+	return r.r.Raw(choice(provider).Adapter)
 }
 
 // Len returns the region's size in bytes.
@@ -43,7 +43,7 @@ func (r RemoteRegion) MarshalBinary() ([]byte, error) { return r.r.Append(nil), 
 
 // UnmarshalBinary reads what MarshalBinary returned. After an error r is unchanged.
 func (r *RemoteRegion) UnmarshalBinary(b []byte) error {
-	h, err := link.ParseRemote(b)
+	h, err := packet.ParseRemote(b)
 	if err != nil {
 		return notRemote(err)
 	}

@@ -1,6 +1,6 @@
 package weft
 
-import "github.com/weft/weft/internal/link"
+import "github.com/weft/weft/internal/work"
 
 // Count is a number of operations, and their bytes.
 type Count struct{ Ops, Bytes uint64 }
@@ -29,20 +29,20 @@ type Stats struct {
 	Conns, Regions, HostedRegions int
 }
 
-func statsOf(c link.Stats) Stats {
-	sum := func(kinds ...link.Kind) (n Count) {
+func statsOf(c work.Stats) Stats {
+	sum := func(kinds ...work.Kind) (n Count) {
 		for _, k := range kinds {
 			n.Ops, n.Bytes = n.Ops+c.Done[k].Ops, n.Bytes+c.Done[k].Bytes
 		}
 		return n
 	}
 	s := Stats{
-		Sends: sum(link.Send), Receives: sum(link.Recv), Writes: sum(link.Write, link.WriteNotify), Reads: sum(link.Read),
-		Notices: sum(link.Notice), Atomics: sum(link.FetchAdd, link.CompareSwap, link.Store64), Flushes: sum(link.Flush),
+		Sends: sum(work.Send), Receives: sum(work.Recv), Writes: sum(work.Write, work.WriteNotify), Reads: sum(work.Read),
+		Notices: sum(work.Notice), Atomics: sum(work.FetchAdd, work.CompareSwap, work.Store64), Flushes: sum(work.Flush),
 		Copies: Count(c.Copies), CreditStalls: c.Stalls, Connects: c.Connects, Reconnects: c.Reconnects,
 		Errors: map[string]uint64{},
 	}
-	for i, cause := range link.Causes {
+	for i, cause := range work.Causes {
 		s.Errors[cause.Name] += c.Errors[i]
 	}
 	return s
@@ -55,11 +55,9 @@ func (d *Domain) Stats() Stats {
 	s.Conns = conns
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for c := range d.children {
-		if r, ok := c.(*Region); ok {
-			if s.Regions++; r.hosted {
-				s.HostedRegions++
-			}
+	for _, r := range d.regions {
+		if s.Regions++; r.hosted {
+			s.HostedRegions++
 		}
 	}
 	return s

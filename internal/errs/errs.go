@@ -4,8 +4,11 @@
 package errs
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"strings"
 )
 
@@ -23,6 +26,21 @@ var (
 
 	ErrNotDurable = errors.New("not durable")
 )
+
+// The two orderly ends of a connection.
+var (
+	ErrClosed     = New(net.ErrClosed, "", "the connection is closed")
+	ErrPeerClosed = New(io.EOF, "", "the peer has closed the connection")
+)
+
+// Context is ctx's error, with its cause if that says more.
+func Context(ctx context.Context) error {
+	err := ctx.Err()
+	if cause := context.Cause(ctx); !errors.Is(cause, err) {
+		return New(nil, "", "%w: %w", err, cause)
+	}
+	return err
+}
 
 type cause struct {
 	kind   error

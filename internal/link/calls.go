@@ -1,212 +1,190 @@
 package link
 
 import (
+	"cmp"
 	"context"
-	"errors"
 
 	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/work"
 )
 
-// Each call takes the lock and passes it to a method that ends by leaving.
+// QueueDepth is the number of posted operations that may be outstanding on a connection in
+// each of three classes: receives, sends and one-sided operations.
+const QueueDepth = 1024
 
-// Do runs one operation and waits for it.
-func (l *Link) Do(ctx context.Context, r *Request) Result {
-	l.lock()
-	return l.do(ctx, r)
+// Each step has one function that does it at once, and is tried first. An operation gets a
+// record only if that cannot be.
+
+// send and do are blocking calls. Both unlock.
+func (l *link) send(ctx context.Context, tag uint64, b []byte) error {
+	sent := wire.NotSent
+	if ctx.Err() == nil && !memory.Stale(b) {
+		sent = l.wire.SendNow(tag, b)
+	}
+	if e, s := &l.worker.engine, &l.port.Source; sent == wire.NotSent {
+		return l.wait(ctx, &work.Request{Kind: work.Send, Buf: b, Tag: tag}).Err
+	} else if sent == wire.Held || s.Due() {
+		s.Push()
+		e.Leave(s)
+	} else {
+		e.Unlock()
+	}
+	return nil
 }
 
-func (l *Link) do(ctx context.Context, r *Request) Result {
+func (l *link) do(ctx context.Context, r *work.Request) (data uint64, err error) {
+	if ctx.Err() == nil && l.accessNow(r) {
+		l.worker.engine.Unlock()
+		return 0, nil
+	}
+	c := l.wait(ctx, r)
+	return c.Data, c.Err
+}
+
+func (l *link) accessNow(r *work.Request) bool {
+	return (r.Kind == work.Write || r.Kind == work.Read) && !r.Fence && !memory.Stale(r.Buf) &&
+		l.wire.AccessNow(r.Kind, r.Buf, r.Remote, r.Offset)
+}
+
+func (l *link) wait(ctx context.Context, r *work.Request) work.Completion {
+	e, p := &l.worker.engine, l.port
 	if err := l.check(r); err != nil || ctx.Err() != nil {
-		return l.turnAway(ctx, r.Kind, err)
+		return work.Completion{Err: l.worker.turnAway(ctx, &p.Account, r.Kind, err)}
 	}
-	return l.see(ctx, l.begin(r, nil, nil))
+	o := p.Submit(r, nil)
+	p.Source.Flush()
+	o.Await(ctx, e, &p.Source)
+	c := o.Result()
+	p.Free(o)
+	e.Leave(&p.Source)
+	return c
 }
 
-// turnAway ends a call that has not begun, because of err or else its context.
-func (l *Link) turnAway(ctx context.Context, k Kind, err error) Result {
-	if err == nil {
-		err = ContextError(ctx)
-	}
-	defer l.leave()
-	return Result{Err: l.failure(k, err)}
-}
-
-// see sees a blocking call's operation through.
-func (l *Link) see(ctx context.Context, o *op) Result {
-	l.await(ctx, o)
-	res := o.Result
-	l.freeOp(o)
-	l.leave()
-	return res
-}
-
-// Send is Do for a send, which needs no operation if it can go at once.
-func (l *Link) Send(ctx context.Context, b []byte) error {
-	l.lock()
-	return l.send(ctx, 0, b)
-}
-
-func (l *Link) send(ctx context.Context, tag uint64, b []byte) error {
-	if ctx.Err() != nil || !l.sendNow(tag, b) {
-		return l.do(ctx, &Request{Kind: Send, Buf: b, Tag: tag}).Err
-	}
-	l.push()
-	l.leave()
-	return nil
-}
-
-// Recv receives the next message that fits w.
-func (l *Link) Recv(ctx context.Context, b []byte, w *Match) (n int, tag uint64, from *Peer, err error) {
-	l.lock()
-	if err := l.checkRecv(b, w); err != nil || ctx.Err() != nil {
-		return 0, 0, nil, l.turnAway(ctx, Recv, err).Err
-	}
-	if l.catch(ctx, b, w) {
-		n, tag, from = l.catcher.n, l.catcher.want.Tag, l.catcher.want.From
-		l.leave()
-		return n, tag, from, nil
-	}
-	o := l.newOp(Recv)
-	o.buf, o.want = b, *w
-	l.beginRecv(o)
-	r := l.see(ctx, o)
-	return r.N, r.Tag, r.From, r.Err
-}
-
-var errOtherEndpoint = errs.New(nil, "get it from this endpoint", "Match.From is a peer of another endpoint")
-
-func (l *Link) checkRecv(b []byte, w *Match) error {
-	switch {
-	case l.closing:
+// check refuses what can be known to be wrong.
+func (l *link) check(r *work.Request) error {
+	if err := l.worker.check(r); err != nil {
+		return err
+	} else if l.state != open {
 		return l.refusal
-	case memory.Stale(b):
-		return ErrStale
-	case w.From != nil && w.From.ep != l.ep:
-		return errOtherEndpoint
+	} else if memory.Stale(r.Buf) {
+		return work.ErrStale
 	}
-	return nil
+	err := l.wire.Check(*r)
+	if err != nil && r.Level == work.Persistent {
+		err = work.NotDurable(err)
+	}
+	return err
 }
 
-// RecvFunc receives into the buffer that pick returns for the message's size.
-// Pick runs without the lock, while the message is set aside for this call.
-func (l *Link) RecvFunc(ctx context.Context, pick func(size int) []byte, w *Match) Result {
-	for {
-		l.lock()
-		if err := l.checkRecv(nil, w); err != nil || ctx.Err() != nil {
-			return l.turnAway(ctx, Recv, err)
-		}
-		o := l.newOp(Recv)
-		o.claim, o.want = true, *w
-		l.beginRecv(o)
-		l.await(ctx, o)
-		m := o.msg
-		if res := l.see(ctx, o); res.Err != nil {
-			return res
-		}
-		if res := l.take(ctx, m, pick(m.size), w); !errors.Is(res.Err, errWithdrawn) {
-			return res
-		}
+func (w *worker) check(r *work.Request) error {
+	err := r.Check()
+	if err == nil && w.endpoint == nil && r.Tag|r.Ignore != 0 {
+		err = errNoTags
 	}
+	return err
 }
 
-// take receives a claimed message, unless it has gone meanwhile.
-func (l *Link) take(ctx context.Context, m *message, buf []byte, w *Match) Result {
-	l.lock()
-	if m.claimed = false; m.gone {
-		l.leave()
-		return Result{Err: errWithdrawn} // RecvFunc tries again, so nothing has failed
-	}
-	if err := l.checkRecv(buf, w); err != nil {
-		m.link.offerAround(m, true)
-		m.link.nudge()
-		return l.turnAway(ctx, Recv, err)
-	}
-	o := l.newOp(Recv)
-	o.buf, o.want, o.claim, o.stage = buf, *w, true, moving
-	l.matchWaiting(m, o)
-	return l.see(ctx, o)
+// usual is a quick way to know that check would pass a request that is no flush.
+func (w *worker) usual(r *work.Request) bool {
+	return r.Level <= work.Delivered && (r.Tag|r.Ignore == 0 || w.endpoint != nil)
 }
 
-// Post starts operations that complete on g, up to the first that it refuses.
-func (l *Link) Post(g *Group, rs []Request) (accepted int, err error) {
-	l.lock()
-	return l.postAll(g, rs, nil)
-}
-
-// postAll takes receives from one peer only, if from is not nil.
-func (l *Link) postAll(g *Group, rs []Request, from *Peer) (accepted int, err error) {
-	m := l.memberOf(g)
-	if m == nil || g.closed.Load() {
-		defer l.leave()
-		return 0, l.Wrap("post", errGroupClosed)
+// post starts operations that complete on cq, up to the first that it refuses. They are on a
+// Conn's link, or else on a peer, or else on the endpoint. It takes the lock.
+func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepted int, err error) {
+	e := &w.engine
+	e.Lock()
+	m, push := w.members.Of(cq), false
+	if m == nil {
+		defer e.Unlock()
+		return 0, w.account.Wrap("post", work.ErrCQClosed)
 	}
 	for ; accepted < len(rs); accepted++ {
-		if err = l.postOne(m, &rs[accepted], from); err != nil {
+		r, sent := &rs[accepted], wire.NotSent
+		if m.Full() {
+			err = work.ErrCQFull
+		} else if r.Kind.Receives() {
+			err = w.postReceive(m, r, p)
+		} else if l == nil {
+			l, err = w.linkTo(p, r)
+		}
+		if err != nil {
+			break
+		} else if r.Kind.Receives() {
+			continue
+		}
+		switch {
+		case !w.usual(r):
+		case r.Kind == work.Send && r.Level == work.Sent && !r.Fence && !memory.Stale(r.Buf):
+			sent = l.wire.SendNow(r.Tag, r.Buf)
+		case l.accessNow(r):
+			sent = wire.Gone
+		}
+		if sent != wire.NotSent {
+			m.Finished(r.ID, r.Kind, len(r.Buf))
+		} else if err = l.submit(m, r); err != nil {
 			break
 		}
+		push = push || sent != wire.Gone || l.port.Source.Due()
 	}
-	if m.slot < 0 {
-		m.heat()
+	if unpolled := m.Settle(); push {
+		l.port.Source.Push()
+		e.Leave(&l.port.Source)
+	} else if unpolled {
+		e.Leave(nil)
+	} else {
+		e.Unlock()
 	}
-	if l.dirty || l.queued > 0 {
-		l.push()
-	}
-	l.leave()
 	return accepted, err
 }
 
-func (l *Link) postOne(m *member, r *Request, from *Peer) error {
-	switch {
-	case m.full():
-		return errGroupFull
-	case r.Kind == Send && r.Level == Sent && !r.Fence && (r.Tag == 0 || l.ep != nil) && l.sendNow(r.Tag, r.Buf):
-		c := m.local.Push()
-		c.ID, c.Kind, c.N = r.ID, Send, len(r.Buf)
-		m.delivered()
-		return nil
-	case r.Kind == Recv && l.plainReceive(r):
-		o := l.newOp(Recv)
-		o.userID, o.member, o.buf, o.want = r.ID, m, r.Buf, Match{from, r.Tag, r.Ignore}
-		m.outstanding++
-		l.posted[receiving]++
-		if l.waiting.head == nil && l.ep == nil {
-			l.enqueue(o)
-		} else {
-			l.beginRecv(o)
-		}
-		return nil
+// linkTo returns the link for a request that was posted on a peer, or on the endpoint if that is nil.
+func (w *worker) linkTo(p *Peer, r *work.Request) (*link, error) {
+	if p != nil {
+		return p.use(0)
 	}
+	return nil, w.account.Failure(r.Kind, cmp.Or(r.Check(), errMisplaced))
+}
+
+func (l *link) submit(m *work.Member, r *work.Request) error {
 	if err := l.check(r); err != nil {
-		return l.failure(r.Kind, err)
+		return l.port.Account.Failure(r.Kind, err)
+	} else if l.port.Posted(r.Kind) >= QueueDepth {
+		return full(&l.errFull, &l.port.Account, QueueDepth)
 	}
-	if l.posted[kindTable[r.Kind].class] >= l.depth {
-		return l.full()
-	}
-	l.begin(r, m, from)
+	l.port.Submit(r, m)
 	return nil
 }
 
-// plainReceive is a quick way to know that check would pass a receive, and that there is room.
-func (l *Link) plainReceive(r *Request) bool {
-	return (l.front || l.ep == nil && r.Tag|r.Ignore == 0) && r.Level == Sent && l.refusal == nil &&
-		l.posted[receiving] < l.depth && !memory.Stale(r.Buf)
+func (w *worker) postReceive(m *work.Member, r *work.Request, from *Peer) (err error) {
+	buf := r.Buf
+	switch {
+	case !w.usual(r):
+		err = w.check(r)
+	case r.Kind == work.Recv:
+		err = w.checkRecv(buf, nil)
+	case from != nil:
+		err = errMisplaced
+	default:
+		buf, err = nil, w.checkNotice()
+	}
+	if err != nil {
+		return w.account.Failure(r.Kind, err)
+	} else if w.inbox.Posted() >= w.depth {
+		return full(&w.errFull, w.account, w.depth)
+	}
+	w.begin(w.inbox.New(r.Kind, buf, inbox.Match{From: from.base(), Tag: r.Tag, Ignore: r.Ignore}, m, r.ID), from)
+	return nil
 }
 
-// full returns the error for a full queue, which is too common to allocate.
-func (l *Link) full() error {
-	if l.errFull == nil {
-		l.errFull = l.Wrap("post", errs.New(errs.ErrFull, "take some completions, then post again",
-			"queue full: %d operations of this class are outstanding", l.depth))
+// full returns the error for a full queue, which is too common to allocate each time.
+func full(kept *error, a *work.Account, depth int) error {
+	if *kept == nil {
+		*kept = a.Wrap("post", errs.New(errs.ErrFull, "take some completions, then post again",
+			"queue full: %d operations of this class are outstanding", depth))
 	}
-	return l.errFull
-}
-
-// ContextError is ctx's error, with its cause if that says more.
-func ContextError(ctx context.Context) error {
-	err := ctx.Err()
-	if cause := context.Cause(ctx); !errors.Is(cause, err) {
-		return errs.New(nil, "", "%w: %w", err, cause)
-	}
-	return err
+	return *kept
 }

@@ -12,49 +12,39 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/handshake"
 	"github.com/weft/weft/internal/memory"
-	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/work"
 )
 
-// Choice is a provider that a domain may use, or the reason why it cannot.
-type Choice struct {
-	Name     string
-	Provider provider.Provider // nil if Err is not
-	Err      error
-}
-
-// Host is what the links of one domain share. Its exported fields are set before
-// its first use.
+// Host is what the connections of one domain share. Its exported fields are set before Init.
 type Host struct {
-	ID           uint64
+	handshake.Host
 	Regions      *memory.Table
-	Choices      []Choice // best first
-	Meeting      Choice   // the provider on which weft programs meet
-	PeerTimeout  time.Duration
 	CloseTimeout time.Duration
 	Spin         time.Duration
-	Window       int
-	Logger       *slog.Logger
-	Secret       []byte // nil: none
-	TLS          bool   // Meeting has it
 
+	env                        wire.Env
+	ledger                     work.Ledger
 	warnedMemlock, warnedOther atomic.Bool
 
-	aliases aliases
-
-	statsMu sync.Mutex
-	stats   Stats
-
-	mu     sync.Mutex
-	links  map[*Link]struct{}
-	closed bool
+	mu      sync.Mutex // taken after an engine's
+	workers map[*worker]struct{}
+	closed  bool
 }
 
 // ErrHostClosed is the cause for what meets a closed domain.
 var ErrHostClosed = errs.New(net.ErrClosed, "", "the domain is closed")
 
-// WarnSlower reports that weft works, but without an adapter's help. It warns
-// once for lack of locked memory and once for any other cause.
+// Init readies the host.
+func (h *Host) Init() {
+	h.env = wire.Env{Regions: h.Regions, Logger: h.Logger, CloseTimeout: h.CloseTimeout}
+	h.Failed, h.workers = h.ledger.Fail, map[*worker]struct{}{}
+}
+
+// WarnSlower reports that weft works, but without an adapter's help. It warns once for lack
+// of locked memory and once for any other cause.
 func (h *Host) WarnSlower(msg, provider string, err error) {
 	warned, level := &h.warnedOther, slog.LevelDebug
 	if errors.Is(err, errs.ErrMemlock) {
@@ -66,91 +56,44 @@ func (h *Host) WarnSlower(msg, provider string, err error) {
 	h.Logger.Log(context.Background(), level, msg, "provider", provider, "err", err)
 }
 
-// run starts a link on the terms agreed, or closes their queue pairs.
-func (h *Host) run(t *terms) (*Link, error) {
-	l := newLink(h, new(hub), h.Window)
-	l.lock()
-	defer l.mu.Unlock()
-	if err := h.add(l); err != nil {
-		t.close()
-		return nil, err
+func (h *Host) passedOver(peer string, passed []handshake.Passed) {
+	for _, p := range passed {
+		if errors.Is(p.Err, errs.ErrMemlock) {
+			h.WarnSlower("weft: a connection does not use the adapter, which is slower", p.Name, p.Err)
+		} else {
+			h.Logger.Debug("weft: a provider was passed over", "peer", peer, "provider", p.Name, "err", p.Err)
+		}
 	}
-	l.attach(t)
-	return l, nil
 }
 
-func (h *Host) add(l *Link) error {
-	countProcs()
+func (h *Host) add(w *worker) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.closed {
 		return ErrHostClosed
 	}
-	if h.links == nil {
-		h.links = map[*Link]struct{}{}
-	}
-	h.links[l] = struct{}{}
+	h.workers[w] = struct{}{}
 	return nil
 }
 
-// connected logs and counts a new link.
-func (h *Host) connected(l *Link) {
-	for _, p := range l.info.PassedOver {
-		if errors.Is(p.Err, errs.ErrMemlock) {
-			h.WarnSlower("weft: a connection does not use the adapter, which is slower", p.Name, p.Err)
-		} else {
-			h.Logger.Debug("weft: a provider was passed over", "peer", l.name, "provider", p.Name, "err", p.Err)
-		}
-	}
-	l.recent.Connects++
-	again := l.peer != nil && l.peer.total.Connects > 0 && l.peerID != h.ID
-	if again {
-		l.recent.Reconnects++
-	}
-	l.fold()
-	h.Logger.Debug("weft: connected", "peer", l.name, "provider", l.info.Provider, "again", again)
-}
-
-func (t *terms) close() {
-	t.qp.Close()
-	if t.lifeline != nil {
-		t.lifeline.Close()
-	}
-}
-
-// forget is the last thing that a link's pump does.
-func (h *Host) forget(l *Link) {
-	h.Logger.Debug("weft: disconnected", "peer", l.name, "cause", l.err)
-	// Until it is closed, a link that holds messages can still touch a region, and
-	// one that may have lost something has that to report.
-	l.lock()
-	keep := l.ep == nil && !l.closing && (l.room+l.owedBytes < l.window || l.undelivered() != nil)
-	l.mu.Unlock()
-	if !keep {
-		h.drop(l)
-	}
-	close(l.ended)
-}
-
-func (h *Host) drop(l *Link) {
+func (h *Host) drop(w *worker) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	delete(h.links, l)
+	delete(h.workers, w)
 }
 
-func (h *Host) snapshot() []*Link {
+func (h *Host) snapshot() []*worker {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.Collect(maps.Keys(h.links))
+	return slices.Collect(maps.Keys(h.workers))
 }
 
-// Release returns when no link will touch a retired region again.
+// Release returns when no connection will touch a retired region again.
 func (h *Host) Release(r *memory.Region) {
-	h.aliases.remove(r)
 	var waits []func()
 	start := time.Now()
-	for _, l := range h.snapshot() {
-		if wait := l.release(r, start); wait != nil {
+	for _, w := range h.snapshot() {
+		if wait := w.release(r, start); wait != nil {
 			waits = append(waits, wait)
 		}
 	}
@@ -159,16 +102,65 @@ func (h *Host) Release(r *memory.Region) {
 	}
 }
 
-// Close closes all links, side by side, and returns their errors.
+// release takes the lock and starts closing a region. It returns a function that waits until
+// the worker has done with it, or nil if it has.
+func (w *worker) release(r *memory.Region, start time.Time) (wait func()) {
+	w.engine.Lock()
+	defer w.engine.Leave(nil)
+	var users []work.Hold
+	var warned []*link
+	span := memory.SpanOf(r.Buf)
+	note := func(t *work.Ticket) {
+		if span.Overlaps(memory.SpanOf(t.Buf)) {
+			users = append(users, t.Hold())
+		}
+	}
+	for l := range w.links.All() {
+		if l.wire.Release(r); !l.wire.Released(r, false) {
+			warned = append(warned, l)
+		}
+		for t := range l.port.Tickets() {
+			note(t)
+		}
+	}
+	for waiting := range w.inbox.Receives() {
+		note(&waiting.Ticket)
+	}
+	if users == nil && warned == nil {
+		return nil
+	}
+	return func() {
+		work.Outlast(&w.engine, users, start, w.host.PeerTimeout, func(late bool) bool {
+			warned = slices.DeleteFunc(warned, func(l *link) bool { return l.wire.Released(r, late) })
+			return len(warned) == 0
+		})
+	}
+}
+
+// Stats returns the counters of all the connections that the host has had, and how many are up.
+func (h *Host) Stats() (s work.Stats, connected int) {
+	for _, w := range h.snapshot() {
+		w.engine.Lock()
+		for l := range w.links.All() {
+			if l.port.Account.Fold(); l.port.Source.Running() {
+				connected++
+			}
+		}
+		w.engine.Unlock()
+	}
+	return h.ledger.Stats(), connected
+}
+
+// Close closes every Conn, side by side, and returns their errors. The endpoints have closed.
 func (h *Host) Close() []error {
 	h.mu.Lock()
 	h.closed = true
 	h.mu.Unlock()
-	links := h.snapshot()
-	failures := make([]error, len(links))
+	conns := h.snapshot()
+	failures := make([]error, len(conns))
 	var wg sync.WaitGroup
-	for i, l := range links {
-		wg.Go(func() { failures[i] = l.Close() })
+	for i, w := range conns {
+		wg.Go(func() { failures[i] = w.closeLink(w.links.First()) })
 	}
 	wg.Wait()
 	return failures

@@ -1,247 +1,212 @@
-// Package link is weft's protocol over a queue pair: the handshake, credits,
-// messages, notices, acknowledgements and closing, and whatever a provider lacks.
+// Package link is the top of the engine: Conn, Endpoint and Peer, their calls, and the life of
+// each connection. docs/architecture.md shows the parts beneath it.
 //
-// All of a Link's state, and its queue pair, are guarded by its hub's lock. Methods
-// with lower-case names expect it to be held unless they say otherwise. Whoever
-// holds it drives the protocol: a caller that is waiting, or else the link's own
-// goroutine, the pump.
+// Exported methods are safe for concurrent use. The others expect the engine's lock to be
+// held, unless they say otherwise.
 package link
 
 import (
 	"context"
-	"iter"
-	"sync"
-	"sync/atomic"
+	"net"
 	"time"
 
 	"github.com/weft/weft/internal/errs"
-	"github.com/weft/weft/internal/memory"
-	"github.com/weft/weft/internal/provider"
-	"github.com/weft/weft/internal/wait"
+	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/wire"
 )
 
-// Limits of one link.
+// state is where a link stands. It only moves down this list.
+type state uint8
+
 const (
-	// QueueDepth is the number of posted operations that may be outstanding in
-	// each of three classes: receives, sends and one-sided operations.
-	QueueDepth = 1024
-	// MinWindow is the least that a side may buffer of its peer's messages.
-	MinWindow = 64 << 10
-	// MaxWindow is the most.
-	MaxWindow = 1 << 30
-
-	messageCost  = 224 // what a buffered message costs beyond its bytes
-	noticeCost   = 32
-	noticeWindow = 4096 // notices that may wait unread
-	maxRequests  = 256  // reads, atomics, stores and flushes under way
-	maxControl   = 1 << 16
-	maxRoutes    = 4096
-	maxReceives  = 1 << 16
+	open      state = iota // operations queue on it even before it has a queue pair
+	answering              // the peer has closed, and this side finishes what it has begun
+	closing                // Close was called
+	failed                 // it has ended by itself; what arrived can still be received
+	closed                 // it has ended, and Close was called
+	aborted
 )
 
-// Info describes a link, or a request for one.
-type Info struct {
-	provider.Info
-	Provider   string
-	Wire       Wire
-	Foreign    bool // the wire is not Weft
-	Eager      int  // the longest message that needs no receive waiting
-	MaxMessage int  // the longest that can be received; 0: any
-	PassedOver []Passed
-}
+func (s state) ended() bool { return s >= failed }
 
-// Passed is a provider that is not in use, with the reason.
-type Passed struct {
-	Name string
-	Err  error
-}
+// link is one connection.
+type link struct {
+	wire    wire.Wire
+	port    *wire.Port
+	state   state
+	refusal error // why new operations are refused, unless it is open
 
-// hub is what the links of an endpoint share. Any other link has its own.
-type hub struct {
-	mu   sync.Mutex
-	want atomic.Int32 // goroutines waiting for mu; a spinner lets go for them
-
-	ops      opTable
-	byUserID *userIndex // nil until a CQ first cancels
-	spareOps *op
-	spare    *message
-	members  []*member
-	parkers  int // blocking calls that are parked
-
-	matcher
-	catcher     catcher
-	noticeWaits opList
-	unread      ring[notice]
-
-	// Of one round:
-	awaited *op
-	enough  bool // the caller has what it came for
-	woke    bool // something completed that another goroutine may be waiting for
-}
-
-// Link is one connection. Its exported methods are safe for concurrent use.
-type Link struct {
-	*hub
-
-	host     *Host
-	info     Info
-	name     string // the peer's address, for errors
-	peerID   uint64 // its domain
-	attached bool
-	qp       provider.QP
-	lifeline provider.QP // the TCP connection, if qp is another
-	limits   provider.Limits
-	gatherer provider.Gatherer
-	granter  provider.Granter
-	exposer  provider.Exposer
-	rxm      *rxm // on that wire, while the link lasts
-
-	owned  int // operations in hub.ops
-	posted [opClasses]int
-	depth  int
-
-	// In an endpoint:
-	ep           *Endpoint
-	peer         *Peer
-	front, hot   bool
-	orphan       bool // it has ended, and its endpoint knows
-	emptyPolls   int
-	blockedLooks int // nonzero while the peer lacks credit
+	worker *worker
+	node   queue.Node[link]
+	peer   *Peer // nil on a Conn
 	joining
 
-	transmitter
-	receiver
-	routing
-	driver
-	lifecycle
-	counters
+	ctx        context.Context
+	endCtx     context.CancelCauseFunc
+	gone       chan struct{} // closed when it has ended, and its goroutine has too
+	closeTimer *time.Timer
+	errFull    error
 }
 
-// terms are what two sides settled on before a link starts.
-type terms struct {
-	qp, lifeline provider.QP
-	info         Info
-	peerID       uint64
-	peerTimeout  time.Duration
-	peerWindow   int
-	peerNotices  int
-	peerReceives int
-	maxPacket    int
-	endpoint     *identity // the peer, if it is one
-	rxm          *rxmTerms
-}
-
-// newLink returns a link with no queue pair, that will buffer window bytes of messages.
-func newLink(h *Host, hub *hub, window int) *Link {
-	l := &Link{hub: hub, host: h, qp: nullQP{}, depth: QueueDepth}
-	l.window, l.room, l.noticeRoom = window, window, noticeWindow
-	l.flushed, l.idle = true, true
-	l.spinner = spinner{limit: h.Spin, stride: 63}
-	l.kick, l.ended = make(chan struct{}, 1), make(chan struct{})
+// init readies a link that has no queue pair yet. It fails if there is no memory for its messages.
+func (l *link) init(w *worker, protocol wire.Protocol, peer *Peer) error {
+	l.worker, l.peer, l.wire, l.node.Item = w, peer, protocol.New(), l
+	p := wire.Init(l.wire, l, &w.engine, &w.host.env)
+	if err := p.Inbox.Join(&w.inbox, peer.base(), &p.Account, &p.Source, l.wire, w.host.Window); err != nil {
+		return err
+	}
+	l.port, l.gone, p.Account.Ledger = p, make(chan struct{}), &w.host.ledger
 	l.ctx, l.endCtx = context.WithCancelCause(context.Background())
-	return l
+	w.links.Push(&l.node)
+	return nil
 }
 
-// attach gives l its queue pair and sets it going.
-func (l *Link) attach(t *terms) {
-	l.attached, l.info, l.peerID = true, t.info, t.peerID
-	l.qp, l.lifeline, l.limits = t.qp, t.lifeline, t.qp.Limits()
-	if l.name == "" {
-		l.name = t.info.Remote.String()
+// attach gives the link its queue pair and sets it going.
+func (l *link) attach(t *handshake.Terms) {
+	h, a := l.worker.host, &l.port.Account
+	if a.Provider = t.Info.Provider; a.Peer == "" {
+		a.Peer = t.Info.Remote.String()
 	}
-	if l.info.Foreign {
-		l.attachForeign(t)
-	} else {
-		l.qp.Bind((*sink)(l))
-		l.gatherer, _ = t.qp.(provider.Gatherer)
-		l.granter, _ = t.qp.(provider.Granter)
-		l.exposer, _ = t.qp.(provider.Exposer)
-		l.limits.MaxPacket = t.maxPacket
-		l.info.Eager = min(max(l.limits.Eager, 1), t.peerWindow/4)
+	l.wire.Attach(t)
+	h.passedOver(a.Peer, t.Info.PassedOver)
+	again := a.Total.Connects > 0 && t.PeerID != h.ID
+	if a.Connects++; again {
+		a.Reconnects++
 	}
-	l.credit, l.noticeCredit = t.peerWindow, t.peerNotices
-	l.slots, l.countSlots = t.peerReceives, t.peerReceives > 0
-	l.small = min(maxSmall, l.info.Eager)
-	l.spinner = newSpinner(l.host.Spin, l.limits.Coalesce)
-	l.armed, l.dirty, l.noRoom, l.errFull = false, true, false, nil
-	for o := range l.own() {
-		if o.domain != l.peerID && kindTable[o.kind].class == oneSided && !l.info.Foreign {
-			l.finish(o, errOtherDomain)
+	a.Fold()
+	h.Logger.Debug("weft: connected", "peer", a.Peer, "provider", a.Provider, "again", again)
+	l.port.Source.Start(t.QP, t.Lifeline, h.PeerTimeout, t.PeerTimeout)
+}
+
+// close takes the lock, and delivers what was sent and ends the link, or says what it could not.
+func (l *link) close() error {
+	e, s := &l.worker.engine, &l.port.Source
+	e.Lock()
+	was := l.state
+	switch {
+	case was == failed:
+		l.refuse(closed, errs.ErrClosed)
+	case was < closing:
+		l.refuse(closing, errs.ErrClosed)
+		if l.wire.Shut(); !s.Running() && !l.port.Busy() {
+			l.Fail(errs.ErrClosed)
 		}
+		s.Round()
 	}
-	l.host.connected(l)
-	l.start(t.peerTimeout)
+	e.Leave(s)
+	<-l.gone
+	e.Lock()
+	defer e.Unlock()
+	if was == closing || was > failed {
+		return nil // an earlier call has the report
+	}
+	return l.unconfirmed()
 }
 
-// op returns l's outstanding operation with an id, or nil.
-func (l *Link) op(id uint32) *op {
-	if o := l.ops.get(id); o != nil && o.link == l {
-		return o
+// abort takes the lock, and ends the link at once.
+func (l *link) abort() {
+	l.worker.engine.Lock()
+	if l.state.ended() {
+		l.refuse(aborted, errs.ErrClosed)
+	} else {
+		l.end(aborted, errs.ErrClosed)
+	}
+	l.worker.engine.Unlock()
+	<-l.gone
+}
+
+// unconfirmed returns the error for what is not known to have arrived, or nil.
+func (l *link) unconfirmed() error {
+	if cause := l.wire.Lost(); cause != nil {
+		return l.port.Account.Wrap("close", errs.New(nil, "", "not all that was sent is known to have arrived: %w", cause))
 	}
 	return nil
 }
 
-// own yields l's outstanding operations. They may complete meanwhile.
-func (l *Link) own() iter.Seq[*op] {
-	return func(yield func(*op) bool) {
-		if l.owned == 0 {
-			return
+func (l *link) PeerClosed() {
+	if l.state == open {
+		l.refuse(answering, errs.ErrPeerClosed)
+	}
+}
+
+// refuse turns away new operations and waiting receives, and gives the rest a time limit.
+func (l *link) refuse(next state, cause error) {
+	w, p := l.worker, l.port
+	if l.state = next; next == closing || next > failed {
+		l.refusal = errs.ErrClosed
+	} else if l.refusal == nil {
+		l.refusal = cause
+	}
+	p.InTheWay |= wire.Ending
+	p.Source.Wind()
+	l.endCtx(p.Account.Wrap("connection", cause))
+	if l.peer == nil {
+		if w.inbox.Refuse(l.refusal); next == closing || next > failed {
+			w.refusal = l.refusal
 		}
-		for o := range l.ops.all() {
-			if o.link == l && (!yield(o) || l.owned == 0) {
-				return
-			}
-		}
+	} else if l.peer.link == l {
+		p.Inbox.Refuse(l.refusal)
+	}
+	if limit := w.host.CloseTimeout; l.closeTimer == nil && !next.ended() {
+		l.closeTimer = time.AfterFunc(limit, func() {
+			w.engine.Lock()
+			defer w.engine.Unlock()
+			l.Fail(errs.New(net.ErrClosed, "have the peer receive what is sent, or raise Config.CloseTimeout",
+				"closing did not finish within %v: %w", limit, context.DeadlineExceeded))
+		})
 	}
 }
 
-// Info describes the link.
-func (l *Link) Info() Info { return l.info }
-
-// Context ends with the link, and its cause says why.
-func (l *Link) Context() context.Context { return l.ctx }
-
-// Wrap places err in an operation on this link.
-func (l *Link) Wrap(op string, err error) error {
-	return &errs.OpError{Op: op, Peer: l.name, Provider: l.info.Provider, Err: err}
-}
-
-// lock takes the lock, asking a spinner for it if need be.
-func (h *hub) lock() {
-	if !h.mu.TryLock() {
-		h.lockSlow()
+// Fail ends the link and completes every operation.
+func (l *link) Fail(cause error) {
+	if l.state == closing {
+		l.end(closed, l.wire.Explain(cause))
+	} else if !l.state.ended() {
+		l.end(failed, l.wire.Explain(cause))
 	}
 }
 
-func (h *hub) lockSlow() {
-	h.want.Add(1)
-	defer h.want.Add(-1)
-	if procs.Load() > 1 {
-		// The holder is most often a poll or a system call away from letting go.
-		for start := wait.Now(); wait.Now()-start < lockSpin; {
-			if h.mu.TryLock() {
-				return
-			}
-		}
+func (l *link) end(next state, cause error) {
+	if !l.port.Source.Stop() {
+		close(l.gone)
 	}
-	h.mu.Lock()
+	if l.cancelDial != nil {
+		l.cancelDial()
+		l.cancelDial = nil
+	}
+	if l.closeTimer != nil {
+		l.closeTimer.Stop()
+	}
+	l.port.Hangup()
+	l.refuse(next, cause)
+	if l.wire.End(cause); l.peer != nil {
+		l.peer.endpoint.ended(l)
+	} else {
+		l.worker.members.End()
+	}
 }
 
-// region resolves a key that the peer sent.
-func (l *Link) region(key uint32) (*memory.Region, memory.Verdict) {
-	if r := l.lastRegion; r != nil && r.Key == key && !r.Closed() {
-		return r, memory.OK
-	}
-	r, v := l.host.Regions.Lookup(key)
-	l.lastRegion = r
-	return r, v
+func (l *link) Beat() {
+	l.wire.Beat()
+	l.worker.members.Trim()
 }
 
-// slice checks an access that the peer asked for.
-func (l *Link) slice(key, addr, n uint64, need memory.Access) ([]byte, memory.Verdict) {
-	r, v := l.region(uint32(key))
-	if v != memory.OK {
-		return nil, v
+// Stopped runs without the lock.
+func (l *link) Stopped() {
+	w, p := l.worker, l.port
+	w.host.Logger.Debug("weft: disconnected", "peer", p.Account.Peer, "cause", p.Cause)
+	defer close(l.gone)
+	if l.peer != nil {
+		l.peer.endpoint.wg.Done()
+		return
 	}
-	return r.Slice(addr, n, need)
+	// Until it is closed, a Conn that holds messages can still touch a region, and one that
+	// may have lost something has that to report.
+	w.engine.Lock()
+	keep := l.state == failed && (p.Inbox.Space() < p.Inbox.Window() || l.wire.Lost() != nil)
+	w.engine.Unlock()
+	if !keep {
+		w.host.drop(w)
+	}
 }

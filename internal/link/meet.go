@@ -3,101 +3,81 @@ package link
 import (
 	"context"
 	"errors"
-	"net/netip"
 	"time"
 
 	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/handshake"
 	"github.com/weft/weft/internal/wait"
+	"github.com/weft/weft/internal/wire"
 )
 
 // How endpoints come by their links.
 //
-// A link exists from its first use, and operations queue on it until a queue pair
-// is attached: that of its own dial, or of the peer's if the peer dials too. When
-// two dials cross, that of the endpoint with the higher id survives. Each link has
-// a serial number at each end, which tells a dial that was overtaken from one that
-// is meant to replace a link.
+// A link exists from its first use, and operations queue on it until a queue pair is
+// attached: that of its own dial, or of the peer's if the peer dials too. When two dials
+// cross, the wire says which survives. Each link has a serial number at each end, which tells
+// a dial that was overtaken from one that is meant to replace a link.
 const (
 	minBackoff = 25 * time.Millisecond
 	maxBackoff = time.Second
-
-	rejectCrossed = "weft: the dials have crossed"
 )
-
-var errCrossed = errors.New("the peer is dialling too, and its connection has not come")
-
-// identity is an endpoint's part of a hello or a verdict.
-type identity struct {
-	ID     uint64 `json:"id,string"` // random, so it differs after a restart
-	Port   uint16 `json:"port"`
-	Serial uint64 `json:"serial"`
-	Window int    `json:"window"`
-}
-
-func (id *identity) valid() bool {
-	return id == nil || id.Port != 0 && id.Window >= MinWindow && id.Window <= MaxWindow
-}
 
 // joining is a link's part in this.
 type joining struct {
-	serial     uint64
-	theirs     identity
-	cancelDial context.CancelFunc // set while its own dial may still give it a queue pair
-	unaimed    []aimless
+	mine, theirs handshake.Identity
+	cancelDial   context.CancelFunc // set while its own dial may still give it a queue pair
 }
 
-func (e *Endpoint) identity(l *Link) *identity {
-	return &identity{ID: e.id, Port: e.local.Port(), Serial: l.serial, Window: l.window}
-}
-
-// newChild makes a link to p that has no queue pair yet.
-func (e *Endpoint) newChild(p *Peer) (*Link, error) {
+// newLink makes a link to p that has no queue pair yet.
+func (p *Peer) newLink() (*link, error) {
+	e, l := p.endpoint, new(link)
 	if e.refusal != nil {
 		return nil, e.refusal
-	}
-	window, err := e.reserve()
-	if err != nil {
+	} else if err := l.init(&e.worker, e.protocol, p); err != nil {
 		return nil, err
 	}
-	l := newLink(e.host, e.hub, window)
 	e.serial++
-	l.ep, l.peer, l.name, l.serial = e, p, p.addr.String(), e.serial
-	l.info.Wire, l.info.Foreign = e.opts.Wire, e.opts.Foreign
-	e.links[l] = struct{}{}
+	l.mine = handshake.Identity{ID: e.id, Port: e.local.Port(), Serial: e.serial, Window: l.port.Inbox.Window()}
+	l.port.Account.Peer, l.port.Account.Total = p.addr.String(), &p.Peer.Stats
 	return l, nil
 }
 
-// adopt makes l the link that p's operations use.
-func (p *Peer) adopt(l *Link) {
+// succeed makes a new link for p's operations to use, in place of any that it had.
+func (p *Peer) succeed() (*link, error) {
+	l, err := p.newLink()
+	if err != nil {
+		return nil, err
+	}
 	if p.link == nil && p.ctx != nil {
 		l.ctx, l.endCtx = p.ctx, p.endCtx
 	}
 	p.link, p.ctx = l, l.ctx
+	return l, nil
 }
 
 // connect starts a new link to p.
-func (e *Endpoint) connect(p *Peer) (*Link, error) {
-	l, err := e.newChild(p)
+func (p *Peer) connect() (*link, error) {
+	l, err := p.succeed()
 	if err != nil {
 		return nil, err
 	}
-	p.adopt(l)
+	e := p.endpoint
 	ctx, cancel := context.WithCancel(e.ctx)
 	l.cancelDial = cancel
 	delay := p.retryAt - wait.Now()
 	e.wg.Go(func() {
 		defer cancel()
 		t, err := e.dial(ctx, l, delay)
-		e.lock()
-		defer e.leave()
+		e.engine.Lock()
+		defer e.engine.Leave(nil)
 		switch {
 		case l.cancelDial == nil && err == nil: // it has ended, or has the peer's queue pair
-			t.close()
+			t.Close()
 		case l.cancelDial == nil:
 		case err != nil:
 			p.backoff = min(max(2*p.backoff, minBackoff), maxBackoff)
 			p.retryAt = wait.Now() + p.backoff
-			l.fail(errs.New(nil, "", "cannot connect: %w", err))
+			l.Fail(errs.New(nil, "", "cannot connect: %w", err))
 		default:
 			l.cancelDial = nil
 			e.join(l, t)
@@ -107,17 +87,13 @@ func (e *Endpoint) connect(p *Peer) (*Link, error) {
 }
 
 // dial runs without the lock.
-func (e *Endpoint) dial(ctx context.Context, l *Link, delay time.Duration) (t *terms, err error) {
+func (e *Endpoint) dial(ctx context.Context, l *link, delay time.Duration) (t *handshake.Terms, err error) {
 	ctx, cancel := context.WithTimeout(ctx, e.dialTimeout+max(delay, 0))
 	defer cancel()
-	for err = errCrossed; errors.Is(err, errCrossed); delay = maxBackoff / 4 {
+	for err = handshake.ErrCrossed; errors.Is(err, handshake.ErrCrossed); delay = maxBackoff / 4 {
 		select {
 		case <-time.After(delay):
-			if e.opts.Wire == Libfabric {
-				t, err = e.dialRxm(ctx, l)
-			} else {
-				t, err = e.host.dialWeft(ctx, l.name, e.opts.Options, e.identity(l))
-			}
+			t, err = e.protocol.Dial(ctx, &e.host.Host, l.peer.addr, e.opts, l.mine)
 		case <-ctx.Done():
 			return nil, errs.New(nil, "", "%v: %w", err, ctx.Err())
 		}
@@ -126,99 +102,84 @@ func (e *Endpoint) dial(ctx context.Context, l *Link, delay time.Duration) (t *t
 }
 
 // join gives l its queue pair, or closes that if l has ended meanwhile.
-func (e *Endpoint) join(l *Link, t *terms) {
-	if l.err != nil {
-		t.close()
+func (e *Endpoint) join(l *link, t *handshake.Terms) {
+	if l.state.ended() {
+		t.Close()
 		return
 	}
-	// The host's lock comes after the hub's. A closing host has closed its endpoints.
-	if err := e.host.add(l); err != nil {
-		t.close()
-		l.fail(err)
-		return
-	}
-	l.theirs, l.peer.backoff, l.peer.retryAt = *t.endpoint, 0, 0
+	l.theirs, l.peer.backoff, l.peer.retryAt = *t.Endpoint, 0, 0
+	e.wg.Add(1) // until it has Stopped
 	l.attach(t)
 }
 
 func (e *Endpoint) acceptAll() {
 	for {
-		select {
-		case c := <-e.ln.ready:
-			e.wg.Go(func() { e.accept(c) })
-		case <-e.ln.ctx.Done():
+		c, err := e.ln.Next(context.Background())
+		if err != nil {
 			return
 		}
+		e.wg.Go(func() { e.accept(c) })
 	}
 }
 
-func (e *Endpoint) accept(c *candidate) {
-	ctx, cancel := context.WithTimeout(e.ctx, handshakeTimeout)
+// accept runs without the lock.
+func (e *Endpoint) accept(c *handshake.Candidate) {
+	ctx, cancel := context.WithTimeout(e.ctx, handshake.Timeout)
 	defer cancel()
-	if e.opts.Wire == Libfabric {
-		e.acceptRxm(ctx, c)
-		return
+	var l *link
+	caller, err := e.protocol.Identify(c, handshake.Identity{ID: e.id, Port: e.local.Port()})
+	if err == nil {
+		e.engine.Lock()
+		l, err = e.linkFor(caller)
+		e.engine.Leave(nil)
 	}
-	e.lock()
-	l, err := e.linkFor(netip.AddrPortFrom(addrPort(c.info.Remote).Addr(), c.endpoint.Port), c.endpoint)
-	e.leave()
-	if errors.Is(err, errCrossed) {
-		c.reject(ctx, rejectCrossed)
-		return
-	} else if err != nil {
-		c.reject(ctx, printable(err.Error()))
-		return
-	}
-	t, err := c.accept(ctx, nil, e.identity(l))
-	e.accepted(l, t, err)
-}
-
-// accepted takes the lock, and gives l the outcome of accepting a dial.
-func (e *Endpoint) accepted(l *Link, t *terms, err error) {
-	e.lock()
-	defer e.leave()
 	if err != nil {
-		l.fail(err)
+		e.protocol.Reject(ctx, c, err)
+		return
+	}
+	t, err := e.protocol.Accept(ctx, c, l.mine)
+	e.engine.Lock()
+	defer e.engine.Leave(nil)
+	if err != nil {
+		l.Fail(err)
 	} else {
 		e.join(l, t)
 	}
 }
 
-// linkFor returns the link that a peer's dial is to serve.
-func (e *Endpoint) linkFor(addr netip.AddrPort, id *identity) (*Link, error) {
-	p := e.peerAt(addr)
-	switch old := p.link; {
-	case id.ID == e.id: // its own dial, whose other end only receives
-		return e.newChild(p)
-	case old == nil || old.err != nil:
-	case old.cancelDial != nil && id.ID < e.id:
-		return nil, errCrossed
-	case old.cancelDial != nil:
-		return old.yield(id), nil
-	case old.theirs.ID != id.ID:
-		old.drain()
-		old.fail(errRestarted)
-	case id.Serial <= old.theirs.Serial:
-		return nil, errCrossed
-	}
-	return e.succeed(p, id)
-}
-
 var errRestarted = errs.New(errs.ErrPeerLost, "", "peer lost: it has restarted")
 
-// yield gives up l's own dial for the peer's.
-func (l *Link) yield(id *identity) *Link {
-	l.cancelDial()
-	l.cancelDial, l.theirs = nil, *id
-	return l
-}
-
-// succeed makes a new link for p's dial, in place of any that it had.
-func (e *Endpoint) succeed(p *Peer, id *identity) (*Link, error) {
-	l, err := e.newChild(p)
-	if err == nil {
-		l.theirs = *id
-		p.adopt(l)
+// linkFor returns the link that a peer's dial is to serve.
+func (e *Endpoint) linkFor(c wire.Caller) (l *link, err error) {
+	p := e.peerAt(c.Addr)
+	if c.Rank == 0 { // its own dial, whose other end only receives
+		return p.newLink()
+	}
+	old := p.link
+	if old != nil && (old.theirs.ID != c.ID || c.Serial <= old.theirs.Serial) {
+		old.port.Source.Drain() // it may be found to have ended
+	}
+	switch {
+	case old == nil || old.state.ended():
+	case old.cancelDial != nil && c.Rank < 0:
+		return nil, handshake.ErrCrossed
+	case old.cancelDial != nil:
+		old.cancelDial()
+		old.cancelDial, old.theirs = nil, c.Identity
+		return old, nil
+	case old.theirs.ID != c.ID:
+		old.Fail(errRestarted)
+	case c.Serial <= old.theirs.Serial:
+		// On a wire with no serials it may have restarted with the same id. Then the probe
+		// ends the old link, and it dials again.
+		if s := &old.port.Source; s.Running() {
+			old.wire.Probe()
+			s.Settle()
+		}
+		return nil, handshake.ErrCrossed
+	}
+	if l, err = p.succeed(); err == nil {
+		l.theirs = c.Identity
 	}
 	return l, err
 }

@@ -7,32 +7,41 @@ import (
 	"net/netip"
 	"runtime"
 	"time"
+	"unsafe"
 	"weak"
 
 	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/work"
 )
 
 // Peer is another endpoint, known by the address that it listens on. It outlives
 // its links: each use finds the current one, or starts another.
 type Peer struct {
-	ep   *Endpoint
-	addr netip.AddrPort
+	work.Peer
+	endpoint *Endpoint
+	addr     netip.AddrPort
 
-	// Guarded by the hub's lock.
-	link    *Link // the latest; nil before the first use
+	// Guarded by the engine's lock.
+	link    *link // the latest; nil before the first use
 	ctx     context.Context
 	endCtx  context.CancelCauseFunc // the first link's, if ctx was asked for before it
 	backoff time.Duration
 	retryAt time.Duration
-	total   Stats
 }
+
+// PeerOf returns the peer that starts with p, or nil.
+func PeerOf(p *work.Peer) *Peer { return (*Peer)(unsafe.Pointer(p)) }
+
+// base undoes PeerOf.
+func (p *Peer) base() *work.Peer { return (*work.Peer)(unsafe.Pointer(p)) }
 
 // Peer returns the peer at addr: the same one for as long as anybody holds it.
 func (e *Endpoint) Peer(addr string) (*Peer, error) {
 	a, err := e.resolve(addr)
 	if err == nil {
-		e.lock()
-		defer e.mu.Unlock()
+		e.engine.Lock()
+		defer e.engine.Unlock()
 		if err = e.refusal; err == nil {
 			return e.peerAt(a), nil
 		}
@@ -52,31 +61,23 @@ func (e *Endpoint) resolve(addr string) (netip.AddrPort, error) {
 	if err != nil {
 		return netip.AddrPort{}, errs.New(nil, `give the "host:port" of the peer's Endpoint.Addr`, "%w", err)
 	}
-	a := addrPort(tcp)
+	a := handshake.AddrPort(tcp)
 	if !a.Addr().IsValid() || a.Addr().IsUnspecified() {
 		a = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), a.Port()) // as net.Dial reads it
 	}
 	return a, nil
 }
 
-func addrPort(a net.Addr) netip.AddrPort {
-	p, _ := netip.ParseAddrPort(a.String()) // an address of another kind gives the zero value
-	if tcp, ok := a.(*net.TCPAddr); ok {
-		p = tcp.AddrPort()
-	}
-	return netip.AddrPortFrom(p.Addr().Unmap(), p.Port())
-}
-
 func (e *Endpoint) peerAt(a netip.AddrPort) *Peer {
 	if p := e.peers[a].Value(); p != nil {
 		return p
 	}
-	p := &Peer{ep: e, addr: a}
+	p := &Peer{endpoint: e, addr: a}
 	e.peers[a] = weak.Make(p)
 	runtime.AddCleanup(p, func(w weak.Pointer[Endpoint]) {
 		if e := w.Value(); e != nil {
-			e.lock()
-			defer e.mu.Unlock()
+			e.engine.Lock()
+			defer e.engine.Unlock()
 			if e.peers[a].Value() == nil {
 				delete(e.peers, a)
 			}
@@ -88,96 +89,84 @@ func (e *Endpoint) peerAt(a netip.AddrPort) *Peer {
 // Addr returns the address that the peer listens on.
 func (p *Peer) Addr() net.Addr { return net.TCPAddrFromAddrPort(p.addr) }
 
-// use locks the hub and returns the link for an operation, dialling if need be.
-// If there can be none it unlocks again.
-func (p *Peer) use(k Kind) (*Link, error) {
-	e := p.ep
-	e.lock()
-	if l := p.link; l != nil && l.refusal == nil && e.refusal == nil {
-		if l.emptyPolls = 0; !l.hot {
-			l.displace()
-		}
+// use returns the link for an operation, dialling if need be.
+func (p *Peer) use(k work.Kind) (*link, error) {
+	if l := p.link; l != nil && l.state == open && p.endpoint.refusal == nil {
+		l.port.Source.Use()
 		return l, nil
 	}
-	l, err := e.connect(p)
+	l, err := p.connect()
 	if err != nil {
-		p.total.fail(err)
-		e.mu.Unlock()
-		e.host.failed(err)
-		return nil, &errs.OpError{Op: k.String(), Peer: p.addr.String(), Err: err}
+		a := work.Account{Total: &p.Peer.Stats, Ledger: &p.endpoint.host.ledger, Peer: p.addr.String()}
+		return nil, a.Failure(k, err)
 	}
 	return l, nil
 }
 
-// Do runs one operation and waits for it.
-func (p *Peer) Do(ctx context.Context, r *Request) Result {
-	l, err := p.use(r.Kind)
-	if err != nil {
-		return Result{Err: err}
-	}
-	return l.do(ctx, r)
-}
-
-// Send is Do for a send.
+// Send sends a message with a tag.
 func (p *Peer) Send(ctx context.Context, tag uint64, b []byte) error {
-	l, err := p.use(Send)
+	p.endpoint.engine.Lock()
+	l, err := p.use(work.Send)
 	if err != nil {
+		p.endpoint.engine.Unlock()
 		return err
 	}
 	return l.send(ctx, tag, b)
 }
 
-// Post starts operations that complete on g. Its receives take this peer's messages only.
-func (p *Peer) Post(g *Group, rs []Request) (accepted int, err error) {
-	for accepted < len(rs) && err == nil {
-		run, l := rs[accepted:], p.ep.Link
-		receives := run[0].Kind == Recv
-		for i := range run {
-			if run[i].Kind == Recv != receives {
-				run = run[:i]
-				break
-			}
-		}
-		if receives {
-			l.lock()
-		} else if l, err = p.use(0); err != nil {
-			break
-		}
-		var n int
-		n, err = l.postAll(g, run, p)
-		accepted += n
+// Do runs a one-sided operation and waits for it.
+func (p *Peer) Do(ctx context.Context, r *work.Request) (data uint64, err error) {
+	p.endpoint.engine.Lock()
+	l, err := p.use(r.Kind)
+	if err != nil {
+		p.endpoint.engine.Unlock()
+		return 0, err
 	}
-	return accepted, err
+	return l.do(ctx, r)
+}
+
+// Post starts operations that complete on cq. Its receives take this peer's messages only.
+func (p *Peer) Post(cq *work.CQ, rs []work.Request) (accepted int, err error) {
+	return p.endpoint.post(cq, nil, p, rs)
 }
 
 // Info describes the latest link. Its Provider is "" until that has connected.
-func (p *Peer) Info() Info {
-	p.ep.lock()
-	defer p.ep.mu.Unlock()
-	var info Info
+func (p *Peer) Info() (info handshake.Info) {
+	p.endpoint.engine.Lock()
+	defer p.endpoint.engine.Unlock()
 	if p.link != nil {
-		info = p.link.info
+		info = p.link.port.Info
 	}
-	info.Local, info.Remote = p.ep.Addr(), p.Addr()
+	info.Local, info.Remote, info.Wire = p.endpoint.Addr(), p.Addr(), p.endpoint.opts.Method
 	return info
 }
 
 // Context ends with the latest link, or with the first if there has been none.
 func (p *Peer) Context() context.Context {
-	p.ep.lock()
-	defer p.ep.mu.Unlock()
+	p.endpoint.engine.Lock()
+	defer p.endpoint.engine.Unlock()
 	if p.ctx == nil {
-		p.ctx, p.endCtx = context.WithCancelCause(p.ep.ctx)
+		p.ctx, p.endCtx = context.WithCancelCause(p.endpoint.ctx)
 	}
 	return p.ctx
 }
 
-// links returns p's links that have not ended. There are two for the endpoint
-// itself, and for a peer that has dialled again before its last link was seen to end.
-func (p *Peer) links() (links []*Link) {
-	p.ep.lock()
-	defer p.ep.mu.Unlock()
-	for l := range p.ep.links {
+// Stats returns the counters of all the links that the peer has had.
+func (p *Peer) Stats() work.Stats {
+	p.endpoint.engine.Lock()
+	defer p.endpoint.engine.Unlock()
+	if p.link != nil {
+		p.link.port.Account.Fold()
+	}
+	return p.Peer.Stats
+}
+
+// links takes the lock, and returns p's links that have not ended. There are two for the
+// endpoint itself, and for a peer that has dialled again before its last was seen to end.
+func (p *Peer) links() (links []*link) {
+	p.endpoint.engine.Lock()
+	defer p.endpoint.engine.Unlock()
+	for l := range p.endpoint.links.All() {
 		if l.peer == p {
 			links = append(links, l)
 		}
@@ -189,7 +178,7 @@ func (p *Peer) links() (links []*Link) {
 func (p *Peer) Close() error {
 	var failures []error
 	for _, l := range p.links() {
-		failures = append(failures, l.Close())
+		failures = append(failures, l.close())
 	}
 	return errors.Join(failures...)
 }
@@ -197,6 +186,6 @@ func (p *Peer) Close() error {
 // Abort aborts the peer's links.
 func (p *Peer) Abort() {
 	for _, l := range p.links() {
-		l.Abort()
+		l.abort()
 	}
 }

@@ -9,15 +9,16 @@ import (
 
 // Mapping is zeroed, page-aligned memory outside Go's heap.
 type Mapping struct {
-	Bytes []byte
+	Bytes  []byte
+	Sealed bool // it was made of a memfd
 
-	fd     int
-	sealed bool
+	fd   int
+	open bool
 }
 
 // FD returns the memfd behind the mapping, or -1.
 func (m *Mapping) FD() int {
-	if !m.sealed {
+	if !m.open {
 		return -1
 	}
 	return m.fd

@@ -65,13 +65,14 @@ type Region struct {
 	Buf     []byte
 	Access  Access
 	Hosted  bool     // never hand it to an adapter or map it into a peer
-	Counter any      // link's count of writes, if they are counted
-	Syncer  any      // link's way to persist it, if it is durable
+	Counter *Counter // nil unless its writes are counted
+	Syncer  *Syncer  // nil unless it is durable
 	Map     *Mapping // nil unless weft allocated Buf
 
 	DirectWrite bool // an adapter may flush it without the Syncer
 
-	closed atomic.Bool
+	closed  atomic.Bool
+	aliases []aliasKey // guarded by its table
 
 	claimMu sync.Mutex
 	claimed sync.Cond

@@ -14,14 +14,19 @@ import (
 var sealedOpen atomic.Int64
 
 // AllocSealed is Alloc backed by a memfd that nobody can resize, and that whoever
-// is given it can write only if writable is set.
-func AllocSealed(size int, writable bool) (*Mapping, error) {
-	// Connections need descriptors more than regions do, which work without.
+// is given it can write only if peers have that right.
+func AllocSealed(size int, access Access) (*Mapping, error) {
+	// Connections need descriptors more than regions do, which work without, and a region
+	// that peers use needs one more than a region that is only sent from.
 	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && uint64(sealedOpen.Load()) >= limit.Cur/4 {
+	share := uint64(4)
+	if access&(Read|Write) == 0 {
+		share = 8
+	}
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && uint64(sealedOpen.Load()) >= limit.Cur/share {
 		return nil, os.NewSyscallError("memfd_create", unix.EMFILE)
 	}
-	return allocSealed(size, writable)
+	return allocSealed(size, access&Write != 0)
 }
 
 // AllocSegment is a read-only AllocSealed for a connection, which closes the
@@ -41,7 +46,7 @@ func allocSealed(size int, writable bool) (*Mapping, error) {
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
 	sealedOpen.Add(1)
-	m.fd, m.sealed = fd, true
+	m.fd, m.Sealed, m.open = fd, true, true
 	seals := unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
 	if !writable {
 		seals |= unix.F_SEAL_FUTURE_WRITE // the mapping made before it stays writable
@@ -61,8 +66,8 @@ func allocSealed(size int, writable bool) (*Mapping, error) {
 
 // CloseFD closes the memfd, if there is one. The memory stays mapped.
 func (m *Mapping) CloseFD() {
-	if m.sealed {
-		m.sealed = false
+	if m.open {
+		m.open = false
 		sealedOpen.Add(-1)
 		_ = unix.Close(m.fd) // nothing was written through it
 	}

@@ -5,7 +5,7 @@ package memory
 import "errors"
 
 // AllocSealed needs Linux.
-func AllocSealed(int, bool) (*Mapping, error) { return nil, errors.ErrUnsupported }
+func AllocSealed(int, Access) (*Mapping, error) { return nil, errors.ErrUnsupported }
 
 // CloseFD has nothing to close.
 func (m *Mapping) CloseFD() {}

@@ -72,7 +72,7 @@ func (t *spanTree) without(r *Region) *spanTree {
 	return t.refresh()
 }
 
-// find returns the last region that holds all of s, or nil.
+// find returns the last open region that holds all of s, or nil.
 func (t *spanTree) find(s Span) *Region {
 	for ; t != nil && t.reach >= s.End; t = t.left {
 		if t.span.Start > s.Start {
@@ -81,9 +81,21 @@ func (t *spanTree) find(s Span) *Region {
 		if r := t.right.find(s); r != nil {
 			return r
 		}
-		if t.span.Contains(s) {
+		if t.span.Contains(s) && !t.region.Closed() {
 			return t.region
 		}
 	}
 	return nil
+}
+
+// overlapping appends the regions that share an address with s.
+func (t *spanTree) overlapping(s Span, found []*Region) []*Region {
+	for ; t != nil && t.reach > s.Start; t = t.left {
+		if t.span.Start < s.End {
+			if found = t.right.overlapping(s, found); t.span.Overlaps(s) {
+				found = append(found, t.region)
+			}
+		}
+	}
+	return found
 }

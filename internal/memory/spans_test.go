@@ -19,7 +19,7 @@ func TestFindAgreesWithASearchOfAll(t *testing.T) {
 	table, open := NewTable(), []*Region(nil)
 	for range 5000 {
 		if i := random.IntN(200); i < len(open) {
-			table.Retire(open[i])
+			table.Remove(open[i])
 			open = slices.Delete(open, i, i+1)
 		} else {
 			open = append(open, &Region{Buf: slice(100)})

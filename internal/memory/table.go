@@ -19,7 +19,18 @@ type Table struct {
 	mu      sync.RWMutex
 	last    uint64
 	byKey   map[uint32]*Region
-	byStart *spanTree
+	byAlias map[aliasKey]alias
+	byStart *spanTree // also those that are closing
+}
+
+type aliasKey struct {
+	provider string
+	key      uint32
+}
+
+type alias struct {
+	region *Region
+	base   uint64
 }
 
 // NewTable returns an empty table with its own sequence of keys.
@@ -27,7 +38,7 @@ func NewTable() *Table {
 	var secret [16]byte
 	_, _ = rand.Read(secret[:])          // never fails
 	block, _ := aes.NewCipher(secret[:]) // fails only for a wrong key size
-	return &Table{block: block, byKey: map[uint32]*Region{}}
+	return &Table{block: block, byKey: map[uint32]*Region{}, byAlias: map[aliasKey]alias{}}
 }
 
 // Random returns 64 unpredictable bits.
@@ -61,7 +72,42 @@ func (t *Table) Retire(r *Region) {
 		return
 	}
 	delete(t.byKey, r.Key)
+	for _, k := range r.aliases {
+		if t.byAlias[k].region == r {
+			delete(t.byAlias, k)
+		}
+	}
+}
+
+// Remove retires r, if that is yet to be done, and forgets it. It may be called once.
+func (t *Table) Remove(r *Region) {
+	t.Retire(r)
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	t.byStart = t.byStart.without(r)
+}
+
+// Alias records the address and key that a provider's adapter has given r, until r is retired.
+func (t *Table) Alias(r *Region, provider string, base uint64, key uint32) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	k := aliasKey{provider, key}
+	t.byAlias[k], r.aliases = alias{r, base}, append(r.aliases, k)
+}
+
+// ByAlias returns the region with an adapter's key, or nil, and the adapter's address of it.
+func (t *Table) ByAlias(provider string, key uint32) (r *Region, base uint64) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	found := t.byAlias[aliasKey{provider, key}]
+	return found.region, found.base
+}
+
+// Overlapping returns the regions, open or closing, that share a byte with b.
+func (t *Table) Overlapping(b []byte) []*Region {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.byStart.overlapping(SpanOf(b), nil)
 }
 
 // Lookup finds the open region with a key. The verdict is OK, Closed or BadKey.

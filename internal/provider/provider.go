@@ -2,7 +2,7 @@
 //
 // A provider makes reliable connected queue pairs and nothing more. Matching,
 // credits, acknowledgements, timeouts and every promise to users are written
-// once, in package link. Package providertest checks a provider against this
+// once, in the engine above. Package providertest checks a provider against this
 // contract.
 //
 // Errors are made with errs.New: a kind, a cause and a remedy. The caller adds

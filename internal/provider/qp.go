@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/provider/ring"
 )
 
 // QP is a reliable connected queue pair.
@@ -85,6 +86,8 @@ type Limits struct {
 	// Eager is how much of a message is best sent before a receive is known to
 	// be waiting.
 	Eager int
+	// LendFrom is the length from which a Lender's loan beats packets.
+	LendFrom int
 	// Coalesce says that a Flush costs so much more than a packet that it pays
 	// to put it off during a burst.
 	Coalesce bool
@@ -101,9 +104,6 @@ type Limits struct {
 	// Refuses says that between weft programs an access to a closed region fails
 	// by itself, through Sink.Done or Sink.Refused, and leaves the QP working.
 	Refuses bool
-	// Curt says that the peer's adapter may answer an access that it refuses by
-	// hanging up. The QP then fails with ErrPeerLost, since it cannot know why.
-	Curt bool
 }
 
 // The least that weft's protocol needs.
@@ -230,20 +230,28 @@ type Persister interface {
 // can no longer be reached by its Target. It and later ones are to go as packets.
 var ErrHosted = errors.New("the region is hosted from now on")
 
-// Exposer is a QP whose peer can write a long message straight into its buffer.
-type Exposer interface {
-	// Expose opens buf to the peer's writes until Hide or Close. It returns
-	// false if it cannot, or if packets would be faster.
-	Expose(buf []byte) (Target, bool)
-	// Hide undoes an Expose. It may be called from the Sink.
-	Hide(t Target)
-}
-
-// Lender is a QP that does not understand software keys, and can open any slice to
-// a foreign peer. An adapter may open it to its domain's other peers too.
+// Lender is a QP that does not understand software keys, and can open any slice to its
+// peer, so that a long message needs no copy. An adapter may open it to its domain's other
+// peers too.
 type Lender interface {
 	// Lend opens buf, which is not empty, to reads or to writes until Hide or Close.
 	Lend(buf []byte, access memory.Access) (Target, error)
 	// Hide undoes a Lend. It may be called from the Sink.
 	Hide(t Target)
+}
+
+// Shared is a Granter whose two ends share memory. Its owner may do without Poll, the Sink
+// and Post, and so pay for no call that it does not need.
+type Shared interface {
+	Granter
+	// Ring returns the ring that carries the packets, which is valid until Close. An owner
+	// that pulls them from it calls Check in place of Poll, whenever it finds none.
+	Ring() *ring.Ring
+	Check() error
+	// Copy is Post for a Write or a Read, which is done on return. After false nothing is
+	// known of the bytes, and Post would say why.
+	Copy(k Kind, buf []byte, t Target) bool
+	// Show is Grant for reading only, whatever r's rights, and returns the Target's key.
+	// Revoke undoes both.
+	Show(r *memory.Region) (key uint32, ok bool)
 }

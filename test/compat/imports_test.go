@@ -14,12 +14,19 @@ var layers = [][]string{
 	{"pmem", "frames", "stream"},
 	{".$", "verbs"},
 	{"internal/link"},
-	{"internal/libfabric"},
+	{"internal/wire/rxm"},
+	{"internal/wire/native", "internal/wire/plain"},
+	{"internal/wire$"},
+	{"internal/handshake"},
+	{"internal/inbox"},
+	{"internal/work"},
+	{"internal/progress"},
+	{"internal/packet", "internal/libfabric"},
 	{"internal/provider/iwarp", "internal/provider/shm", "internal/provider/verbs", "internal/provider/netdirect",
 		"internal/provider/simulated", "internal/provider/providertest"},
 	{"internal/provider/adapter"},
 	{"internal/provider$"},
-	{"internal/memory"},
+	{"internal/memory", "internal/provider/ring", "internal/queue"},
 	{"internal/wait", "internal/errs"},
 	{clock + "$"},
 	{"internal/race"},
@@ -28,7 +35,7 @@ var layers = [][]string{
 // clock is the one internal package that every layer above it may import.
 const clock = "internal/clock"
 
-const rootLayer, providerLayer = 2, 5
+const rootLayer, providerLayer, wireLayer = 2, 12, 6
 
 // outside lists who may import which other modules, beside golang.org/x/sys.
 var outside = map[string][]string{
@@ -69,6 +76,8 @@ func forbids(dir, path string) string {
 		return "it is built on the public API only"
 	case from > rootLayer && to == providerLayer:
 		return "nothing above the contract knows a provider"
+	case fromTree == "internal/link" && to < wireLayer:
+		return "a link knows no wire but by the seam"
 	case dir == "." && slices.Contains([]string{"internal/provider/verbs", "internal/provider/simulated"}, toTree):
 		return "every program would then have it"
 	}
@@ -86,7 +95,11 @@ func TestImportsPointDown(t *testing.T) {
 	for _, wrong := range [][2]string{
 		{"internal/link", module}, {"internal/link", module + "/internal/provider/shm"}, {"frames", module + "/internal/errs"},
 		{"stream", module + "/pmem"}, {".", module + "/internal/provider/verbs"}, {"pmem", "github.com/spf13/cobra"},
-		{"cmd/weft", module + "/test/lab"}, {"internal/new", "fmt"}, {"frames", module + "/internal/wait"},
+		{"cmd/weft", module + "/test/lab"}, {"internal/new", "fmt"},
+		{"internal/link", module + "/internal/wire/rxm"}, {"internal/wire/native", module + "/internal/wire/plain"},
+		{"internal/wire", module + "/internal/link"}, {"internal/handshake", module + "/internal/wire"},
+		{"internal/inbox", module + "/internal/wire"}, {"internal/work", module + "/internal/inbox"},
+		{"internal/progress", module + "/internal/work"}, {"internal/packet", module + "/internal/progress"}, {"frames", module + "/internal/wait"},
 		{clock, module + "/internal/errs"},
 	} {
 		if forbids(wrong[0], wrong[1]) == "" {

@@ -221,7 +221,7 @@ func TestWhatIsRegistered(t *testing.T) {
 	a.regions.Retire(region)
 	a.mem.Unpin(region)
 	a.do(t, provider.Work{Kind: provider.Write, Buf: region.Buf[:500], Target: target}) // the fake objects to a stale key
-	if _, ok := a.Expose(hosted.Buf); ok {
+	if _, err := a.Lend(hosted.Buf, memory.Write); err == nil {
 		t.Error("a hosted region was exposed")
 	}
 }

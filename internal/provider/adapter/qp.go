@@ -19,7 +19,7 @@ const (
 	causeDelay = time.Second
 )
 
-// QP is a provider.QP, Granter, Persister, Exposer and Lender on a Queue.
+// QP is a provider.QP, Granter, Persister and Lender on a Queue.
 type QP struct {
 	queue  Queue
 	cfg    Config
@@ -61,7 +61,7 @@ type arrival struct {
 func New(queue Queue, bufs *Buffers, cfg Config) (*QP, error) {
 	q := &QP{queue: queue, cfg: cfg, bufs: bufs, order: race.Begin("adapter"), arrivals: make([]arrival, bufs.receives)}
 	q.limits = provider.Limits{MaxPacket: bufs.packetSize, Receives: bufs.receives,
-		MaxTransfer: min(maxTransfer, cfg.MaxTransfer), Eager: eager, Curt: cfg.Stream, Persists: cfg.Persists,
+		MaxTransfer: min(maxTransfer, cfg.MaxTransfer), Eager: eager, LendFrom: minRegister, Persists: cfg.Persists,
 		Immediate: cfg.Immediate && bufs.foreign, Atomics: cfg.Atomics && bufs.foreign}
 	q.slots, q.chain = make([]slot, cfg.SendDepth), make([]Request, 0, cfg.SendDepth)
 	q.staging.buf = bufs.out.Bytes

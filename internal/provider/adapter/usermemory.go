@@ -23,7 +23,7 @@ type userMemory struct {
 	pause   int
 }
 
-// window is an exposed buffer.
+// window is a lent buffer.
 type window struct {
 	keys Keys
 	buf  []byte
@@ -133,22 +133,8 @@ func (*QP) Revoke(*memory.Region) {}
 func (*QP) Attach(provider.Target, int64) bool { return true }
 func (*QP) Detach(provider.Target)             {}
 
-// Expose registers buf even if it lies in a pinned region, whose key could not
-// be taken back, and would open more than buf.
-func (q *QP) Expose(buf []byte) (provider.Target, bool) {
-	if len(buf) < minRegister {
-		return provider.Target{}, false
-	}
-	if r := q.bufs.mem.regions.Find(buf); r != nil && r.Hosted {
-		return provider.Target{}, false
-	}
-	keys, ok := q.borrow(buf, LocalWrite|RemoteWrite)
-	if !ok {
-		return provider.Target{}, false
-	}
-	return q.addWindow(keys, buf), true
-}
-
+// Lend registers buf even if it lies in a pinned region, whose key could not be taken
+// back, and would open more than buf.
 func (q *QP) Lend(buf []byte, access memory.Access) (provider.Target, error) {
 	if r := q.bufs.mem.regions.Find(buf); r != nil && r.Hosted {
 		return provider.Target{}, errNotForAdapter
@@ -161,12 +147,8 @@ func (q *QP) Lend(buf []byte, access memory.Access) (provider.Target, error) {
 	if err != nil {
 		return provider.Target{}, err
 	}
-	return q.addWindow(keys, buf), nil
-}
-
-func (q *QP) addWindow(keys Keys, buf []byte) provider.Target {
 	q.windows = append(q.windows, window{keys, buf})
-	return provider.Target{Addr: uint64(memory.SpanOf(buf).Start), Key: keys.Remote}
+	return provider.Target{Addr: uint64(memory.SpanOf(buf).Start), Key: keys.Remote}, nil
 }
 
 func (q *QP) Hide(t provider.Target) {

@@ -42,9 +42,6 @@ func repeats(n int) int {
 	return n
 }
 
-// Run runs the suite on a provider of which nothing is known.
-func Run(t *testing.T, open provider.Opener) { Known{}.Run(t, open) }
-
 // Run runs the suite. Providers made by open must be able to reach one another.
 // No other test may run at the same time: allocations and goroutines are counted.
 func (k Known) Run(t *testing.T, open provider.Opener) {
@@ -101,7 +98,7 @@ func (k Known) Run(t *testing.T, open provider.Opener) {
 		{"AtomicPastEnd", weft, refusedAtomic(memory.AllAccess, 4088, false)},
 		{"AtomicClosedRegion", weft, refusedAtomic(memory.AllAccess, 0, true)},
 		{"Grant", weft, grant},
-		{"Expose", weft, expose},
+		{"Lend", weft, lendLong},
 		{"WriteNotify", foreign, writeNotify},
 		{"LendToRead", foreign, lend(provider.Read, false)},
 		{"LendToWrite", foreign, lend(provider.Write, false)},

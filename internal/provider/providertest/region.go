@@ -23,7 +23,7 @@ func (p *pair) pinned(e *end, size int, access memory.Access) *region {
 	alloc, lead := memory.Alloc, guard
 	if e.prov.Describe().Shares {
 		// A shared region starts where its memfd does.
-		alloc, lead = func(n int) (*memory.Mapping, error) { return memory.AllocSealed(n, access&memory.Write != 0) }, 0
+		alloc, lead = func(n int) (*memory.Mapping, error) { return memory.AllocSealed(n, access) }, 0
 	}
 	m, err := alloc(lead + size + guard)
 	p.must(err)

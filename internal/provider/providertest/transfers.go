@@ -156,17 +156,15 @@ func grant(p *pair) {
 	}
 }
 
-func expose(p *pair) {
+func lendLong(p *pair) {
 	all := make([]byte, 1<<20+2)
 	buf := all[1 : len(all)-1]
-	exposer := capability[provider.Exposer](p, p.known.Lends, p.b.qp)
-	target, ok := exposer.Expose(buf)
-	if !ok {
-		p.lacks(p.known.Lends, "the provider declined to expose 1 MiB")
-	}
+	lender := capability[provider.Lender](p, p.known.Lends, p.b.qp)
+	target, err := lender.Lend(buf, memory.Write)
+	p.must(err)
 	p.exchange(p.b)
 	p.written(target, buf, 1)
-	exposer.Hide(target)
+	lender.Hide(target)
 	want := append(append([]byte{0}, noise(len(buf), 1)...), 0)
 	p.refusedWork(provider.Work{Kind: provider.Write, Buf: noise(64), Target: target})
 	p.equal("a hidden buffer", all, want)

@@ -28,7 +28,7 @@ const (
 	kindRequest = 'c'
 	kindAccept  = 'a'
 	kindReject  = 'r'
-	version     = 1
+	version     = 2
 
 	maxData        = 256
 	maxHandshakes  = 64
@@ -53,7 +53,7 @@ type shm struct {
 
 // Open opens the provider, if the kernel can seal shared memory.
 func Open(env provider.Env) (provider.Provider, error) {
-	m, err := memory.AllocSegment(pageSize)
+	m, err := memory.AllocSegment(1)
 	if err != nil {
 		return nil, errs.New(nil, "it needs Linux 5.1 or later, and memfd_create allowed", "cannot make shared memory: %w", err)
 	}
@@ -166,7 +166,10 @@ func (h *handshake) receive(kind byte) error {
 	switch {
 	case n >= 2 && b[0] == kindReject && kind == kindAccept:
 		return &provider.Rejected{Data: b[2:n]}
-	case n < 2 || b[0] != kind || b[1] != version:
+	case n >= 2 && b[1] != version:
+		return errs.New(errs.ErrWire, "use one release of weft on both sides to share memory",
+			"the peer has version %d of the shared-memory layout, and this side version %d", b[1], version)
+	case n < 2 || b[0] != kind:
 		return errs.New(errs.ErrWire, "", "the peer's handshake is not that of shared-memory version %d", version)
 	case fd < 0:
 		return errs.New(errs.ErrWire, "check the limit on open files", "the peer's shared memory did not arrive")
@@ -201,6 +204,7 @@ func (h *handshake) queuePair(dialer bool) (provider.QP, error) {
 		return nil, err
 	}
 	q.mine, q.theirs, h.mine, h.theirs = h.mine, h.theirs, nil, nil
+	q.ring.Init(&q.mine.Half, &q.theirs.Half, q.order, q.sock.ring)
 	h.provider.mu.Lock()
 	defer h.provider.mu.Unlock()
 	h.provider.qps = append(h.provider.qps, q)

@@ -47,8 +47,8 @@ func (q *qp) shutOut() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.qps = slices.DeleteFunc(p.qps, func(other *qp) bool { return other == q })
-	for r, k := range q.given {
-		if k == key && r.Access&memory.Write != 0 && r.Map.FD() >= 0 {
+	for g, k := range q.given {
+		if r := g.region; k == key && !g.shown && r.Access&memory.Write != 0 && r.Map.FD() >= 0 {
 			p.unshare(r)
 		}
 	}
@@ -62,9 +62,11 @@ func (p *shm) unshare(r *memory.Region) {
 	}
 	var holders []*qp
 	for _, q := range p.qps {
-		if key, ok := q.given[r]; ok {
-			q.mine.grants[key%maxGrants].Store(moved)
-			holders = append(holders, q)
+		for _, g := range [...]grant{{r, false}, {r, true}} {
+			if key, ok := q.given[g]; ok {
+				q.mine.grants[key%maxGrants].Store(moved)
+				holders = append(holders, q)
+			}
 		}
 	}
 	deadline := time.Now().Add(copyPatience)

@@ -4,12 +4,14 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/queue"
 )
 
 // A grant hands the peer a region's memfd. Its key is a slot of segment.grants
@@ -31,13 +33,19 @@ var (
 )
 
 type grants struct {
-	given     map[*memory.Region]uint32
+	given     map[grant]uint32
 	freeSlots []uint32
 	uses      uint32
 
 	offers   []message
 	attached map[uint32]*attachment
 	last     *attachment
+}
+
+// A region may be granted once with its own rights, and once for reading messages from.
+type grant struct {
+	region *memory.Region
+	shown  bool
 }
 
 type attachment struct {
@@ -47,11 +55,19 @@ type attachment struct {
 }
 
 func (q *qp) Grant(r *memory.Region) (provider.Target, bool) {
+	key, ok := q.give(grant{r, false})
+	return provider.Target{Key: key}, ok
+}
+
+func (q *qp) Show(r *memory.Region) (uint32, bool) { return q.give(grant{r, true}) }
+
+func (q *qp) give(g grant) (key uint32, ok bool) {
 	q.provider.mu.Lock()
 	defer q.provider.mu.Unlock()
-	key, again := q.given[r]
-	if q.err != nil || r.Hosted || r.Map == nil || r.Map.FD() < 0 || !again && len(q.given) == maxGrants {
-		return provider.Target{}, false
+	r := g.region
+	key, again := q.given[g]
+	if q.err != nil || r.Hosted || r.Closed() || r.Map == nil || r.Map.FD() < 0 || !again && len(q.given) == maxGrants {
+		return 0, false
 	}
 	if !again {
 		if len(q.freeSlots) == 0 {
@@ -60,26 +76,42 @@ func (q *qp) Grant(r *memory.Region) (provider.Target, bool) {
 		q.uses = q.uses%(math.MaxUint32/maxGrants) + 1
 		key = q.uses*maxGrants + q.freeSlots[len(q.freeSlots)-1]
 	}
-	if !q.sock.offer(key, r.Access, r.Map.FD()) {
-		return provider.Target{}, false
+	if !q.offer(key, g) {
+		return 0, false
 	}
 	if !again {
-		if q.given == nil {
-			q.given = map[*memory.Region]uint32{}
-		}
-		q.given[r], q.freeSlots = key, q.freeSlots[:len(q.freeSlots)-1]
+		queue.Put(&q.given, g, key)
+		q.freeSlots = q.freeSlots[:len(q.freeSlots)-1]
 		q.mine.grants[key%maxGrants].Store(key)
 	}
-	return provider.Target{Key: key}, true
+	return key, true
+}
+
+// offer sends a descriptor that allows no more than the grant.
+func (q *qp) offer(key uint32, g grant) bool {
+	fd, access := g.region.Map.FD(), g.region.Access
+	if g.shown && access&memory.Write != 0 { // any other is sealed against writing
+		var err error
+		if fd, err = unix.Open("/proc/self/fd/"+strconv.Itoa(fd), unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
+			return false
+		}
+		defer unix.Close(fd)
+	}
+	if g.shown {
+		access = memory.Read
+	}
+	return q.sock.offer(key, access, fd)
 }
 
 func (q *qp) Revoke(r *memory.Region) {
 	q.provider.mu.Lock()
 	defer q.provider.mu.Unlock()
-	if key, ok := q.given[r]; ok {
-		delete(q.given, r)
-		q.mine.grants[key%maxGrants].Store(0)
-		q.freeSlots = append(q.freeSlots, key%maxGrants)
+	for _, g := range [...]grant{{r, false}, {r, true}} {
+		if key, ok := q.given[g]; ok {
+			delete(q.given, g)
+			q.mine.grants[key%maxGrants].Store(0)
+			q.freeSlots = append(q.freeSlots, key%maxGrants)
+		}
 	}
 }
 
@@ -107,10 +139,7 @@ func (q *qp) Attach(t provider.Target, size int64) bool {
 		return false
 	}
 	q.Detach(t)
-	if q.attached == nil {
-		q.attached = map[uint32]*attachment{}
-	}
-	q.attached[t.Key] = &attachment{key: t.Key, access: m.access, mem: mem}
+	queue.Put(&q.attached, t.Key, &attachment{key: t.Key, access: m.access, mem: mem})
 	return true
 }
 
@@ -137,69 +166,77 @@ func (q *qp) Post(w provider.Work) bool {
 		return false
 	}
 	// If the peer has gone, Poll says so once it has delivered what came before.
-	if err := q.do(&w); err != errGone { //nolint:errorlint // this very value
+	if err := q.do(w.Kind, w.Buf, w.Target, &w); err != errGone { //nolint:errorlint // this very value
 		q.sink.Done(w.ID, err)
 	}
 	return true
 }
 
-// do carries out a work at once.
-func (q *qp) do(w *provider.Work) error {
+func (q *qp) Copy(k provider.Kind, buf []byte, t provider.Target) bool {
+	return q.err == nil && q.do(k, buf, t, nil) == nil
+}
+
+// do carries out a work at once. Only an atomic needs all of w.
+func (q *qp) do(kind provider.Kind, buf []byte, t provider.Target, w *provider.Work) error {
 	a := q.last
-	if a == nil || a.key != w.Target.Key {
-		if a = q.attached[w.Target.Key]; a == nil {
+	if a == nil || a.key != t.Key {
+		if a = q.attached[t.Key]; a == nil {
 			return errRevoked
 		}
 		q.last = a
 	}
 	need := memory.Write | memory.Atomic
-	switch w.Kind { //nolint:exhaustive // the rest are atomics
+	switch kind {
 	case provider.Write:
 		need = memory.Write
 	case provider.Read:
 		need = memory.Read
 	}
-	off, size := w.Target.Addr, uint64(len(a.mem))
+	off, size := t.Addr, uint64(len(a.mem))
 	switch {
 	case a.access&need != need:
 		return errNoRight
-	case off > size || uint64(len(w.Buf)) > size-off || need&memory.Atomic != 0 && off%8 != 0:
+	case off > size || uint64(len(buf)) > size-off || need&memory.Atomic != 0 && off%8 != 0:
 		return errOutside
 	}
-	if w.Kind != provider.Read {
+	if kind != provider.Read {
 		q.mine.busy.Store(a.key)
 	}
-	if err := q.stillOpen(a); err != nil {
+	if !q.open(a) {
 		q.mine.busy.Store(0)
-		return err
+		return q.whyNot(a)
 	}
-	switch there := a.mem[off:]; w.Kind { //nolint:exhaustive // sends are for foreign peers
+	switch there := a.mem[off:]; kind {
 	case provider.Write:
-		copy(there, w.Buf)
+		memory.Copy(there, buf)
 	case provider.Read:
-		copy(w.Buf, there)
+		memory.Copy(buf, there)
 	case provider.FetchAdd:
-		binary.NativeEndian.PutUint64(w.Buf, memory.Word(there).Add(w.Operand)-w.Operand)
+		binary.NativeEndian.PutUint64(buf, memory.Word(there).Add(w.Operand)-w.Operand)
 	case provider.CompareSwap:
-		binary.NativeEndian.PutUint64(w.Buf, memory.CompareSwap(there, w.Compare, w.Operand))
+		binary.NativeEndian.PutUint64(buf, memory.CompareSwap(there, w.Compare, w.Operand))
 	}
-	// The copy comes before this store, and the store before the loads that follow:
-	// if they find the region open, the copy was done and visible while it was.
-	q.mine.busy.Store(0)
+	// The copy comes before this store, and the store before the loads that follow: if they
+	// find the region open, the copy was done and visible while it was.
+	if q.mine.busy.Store(0); q.open(a) {
+		return nil
+	}
 	if q.theirs.grants[a.key%maxGrants].Load() == moved && need&memory.Atomic != 0 {
 		return errOvertaken // unlike a copy, it cannot be made again
 	}
-	return q.stillOpen(a)
+	return q.whyNot(a)
 }
 
-func (q *qp) stillOpen(a *attachment) error {
-	switch slot := q.theirs.grants[a.key%maxGrants].Load(); {
-	case q.peerGone():
+func (q *qp) open(a *attachment) bool {
+	return q.theirs.grants[a.key%maxGrants].Load() == a.key && !q.peerGone()
+}
+
+// whyNot says why an attachment is not open.
+func (q *qp) whyNot(a *attachment) error {
+	if q.peerGone() {
 		return errGone
-	case slot == moved:
+	} else if q.theirs.grants[a.key%maxGrants].Load() == moved {
 		return provider.ErrHosted
-	case slot != a.key:
-		return errRevoked
 	}
-	return nil
+	return errRevoked
 }

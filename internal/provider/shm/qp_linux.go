@@ -3,9 +3,12 @@ package shm
 import (
 	"io"
 	"net"
+	"sync/atomic"
+	"unsafe"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/provider/ring"
 	"github.com/weft/weft/internal/race"
 	"github.com/weft/weft/internal/wait"
 )
@@ -16,29 +19,30 @@ var (
 	errGone = errs.New(errs.ErrPeerLost, "it has exited or closed the connection", "peer lost: %w", io.EOF)
 )
 
-// A sleep word is a count of parkings, shifted, so that each gets one doorbell.
+// A segment is one side's shared memory.
+type segment struct {
+	closed atomic.Uint64
+	_      [120]byte
+	busy   atomic.Uint32 // the key of the grant that the maker is writing through
+	_      [124]byte
+	ring.Half
+	grants [maxGrants]atomic.Uint32 // the key of each open grant
+}
+
 const (
-	wantRoom  = 1
-	sleepUnit = 2
-	// lookEvery is the number of empty polls between looks at the socket, for an
-	// owner that never parks.
+	segmentSize = int(unsafe.Sizeof(segment{}))
+	// lookEvery is the number of empty polls between looks at the socket, for an owner that
+	// never parks.
 	lookEvery = 1 << 16
 )
 
 type qp struct {
+	ring         ring.Ring
 	mine, theirs *segment
 	sink         provider.Sink
-	out          writer
-	in           reader
-	news         bool // records have been published since the last Flush
 	err          error
 	empty        uint32
-
-	refused  uint64 // the size of the record that last found no room, or 0
-	asleep   uint64 // what mine.sleep holds
-	parkings uint64
-	rung     uint64 // the peer's sleep word that was last answered
-	gone     bool   // the socket has ended
+	gone         bool // the socket has ended
 
 	provider *shm
 	info     provider.Info
@@ -49,7 +53,7 @@ type qp struct {
 	grants
 }
 
-var _ provider.Granter = (*qp)(nil)
+var _ provider.Shared = (*qp)(nil)
 
 func (q *qp) Info() provider.Info   { return q.info }
 func (q *qp) Bind(s provider.Sink)  { q.sink = s }
@@ -57,77 +61,62 @@ func (q *qp) Wake() <-chan struct{} { return q.wake }
 func (q *qp) Pause(bool)            {} // for foreign peers only, of which there are none
 
 func (q *qp) Limits() provider.Limits {
-	return provider.Limits{MaxPacket: maxPacket, MaxTransfer: 1 << 20, Eager: 256 << 10,
+	return provider.Limits{MaxPacket: ring.MaxRecord, MaxTransfer: 1 << 20, Eager: 256 << 10,
 		WriteDelivers: true, Refuses: true, Atomics: true}
 }
 
-func (q *qp) Reserve(n int) []byte {
-	b := q.reserve(n)
-	if b == nil {
-		q.refused = recordSize(n)
-	}
-	return b
-}
-
-func (q *qp) Commit() {
-	q.publish(uint64(q.out.reserved), q.out.pos+recordSize(q.out.reserved))
-}
+func (q *qp) Ring() *ring.Ring     { return &q.ring }
+func (q *qp) Reserve(n int) []byte { return q.ring.Reserve(n) }
+func (q *qp) Commit()              { q.ring.Commit() }
 
 func (q *qp) Flush() bool {
-	if q.news {
-		q.news = false
-		if s := q.theirs.sleep.Load(); s != 0 {
-			q.ringBell(s)
-		}
-	}
+	q.ring.Flush()
 	return true
 }
 
-func (q *qp) ringBell(sleep uint64) {
-	if sleep != q.rung {
-		q.rung = sleep
-		q.sock.ring()
+// Poll delivers up to about one ring's worth.
+func (q *qp) Poll() (did provider.Activity, err error) {
+	for more, budget := q.err == nil, ring.Size; more && budget > 0; {
+		b, _, kind := q.ring.Peek()
+		if kind == ring.None {
+			break
+		}
+		did, more, budget = provider.Moved|provider.Heard, q.sink.Packet(b), budget-len(b)-64
+		q.ring.Skip()
 	}
+	if did == 0 {
+		err = q.Check()
+	}
+	return did, err
 }
 
-func (q *qp) Poll() (provider.Activity, error) {
+func (q *qp) Check() error {
 	if q.err != nil {
-		return 0, q.err
-	}
-	if q.ready() {
-		q.receive()
-		return provider.Moved | provider.Heard, q.err
+		return q.err
 	}
 	if q.empty++; q.empty%lookEvery == 0 {
 		q.look()
 	}
-	if q.peerGone() && !q.ready() {
+	if q.ring.Damaged() {
+		q.fail(errScribbled)
+	} else if q.peerGone() && !q.ring.Ready() {
 		q.order.Acquire()
 		q.fail(errGone)
 	}
-	return 0, q.err
+	return q.err
 }
 
 func (q *qp) peerGone() bool { return q.gone || q.theirs.closed.Load() != 0 }
 
 func (q *qp) Arm() bool {
-	if q.err != nil || q.news || q.ready() {
+	if q.err != nil || q.ring.Flush() || q.ring.Ready() {
 		return false
 	}
 	fired := !q.watch.Armed()
 	if fired {
 		q.drain()
 	}
-	if fired || q.asleep == 0 || q.refused != 0 && q.asleep&wantRoom == 0 {
-		q.parkings += sleepUnit
-		q.asleep = q.parkings | min(q.refused, wantRoom)
-		q.mine.sleep.Store(q.asleep)
-	}
-	if q.refused != 0 && q.makeRoom(q.refused) {
-		q.refused = 0
-		return false
-	}
-	if q.Flush(); q.err != nil || q.ready() || q.peerGone() { // making room may have published a wrap
+	if !q.ring.Sleep(fired) || q.peerGone() {
 		return false
 	}
 	q.watch.Arm(true, false)
@@ -135,17 +124,16 @@ func (q *qp) Arm() bool {
 }
 
 func (q *qp) Disarm() {
-	if q.asleep != 0 && q.err == nil {
-		q.asleep = 0
-		q.mine.sleep.Store(0)
+	if q.err == nil {
+		q.ring.Wake()
 	}
 }
 
 // look is drain for a caller that will not arm afterwards. It may take the message
 // that the watch was to report, so it wakes a parked owner itself.
 func (q *qp) look() {
-	parked := q.asleep != 0
-	if q.drain(); parked && q.asleep == 0 {
+	parked := q.ring.Asleep()
+	if q.drain(); parked && !q.ring.Asleep() {
 		wait.Signal(q.wake)
 	}
 }
@@ -168,7 +156,8 @@ func (q *qp) drain() {
 
 func (q *qp) fail(err error) {
 	if q.err == nil {
-		q.err, q.out.limit, q.news = err, 0, false
+		q.err = err
+		q.ring.Stop()
 		wait.Signal(q.wake)
 	}
 }

@@ -143,11 +143,6 @@ func (q *qp) Attach(provider.Target, int64) bool {
 
 func (q *qp) Detach(provider.Target) { q.enter() }
 
-func (q *qp) Expose(buf []byte) (provider.Target, bool) {
-	t, err := q.Lend(buf, memory.Write)
-	return t, err == nil
-}
-
 var errPinLimit = errs.New(errs.ErrMemlock, "raise the fabric's PinLimit", "lending the buffer would pass the limit")
 
 func (q *qp) Lend(buf []byte, access memory.Access) (provider.Target, error) {

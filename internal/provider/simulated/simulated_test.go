@@ -108,7 +108,7 @@ func TestFaults(t *testing.T) {
 		},
 		"cut inside a write": func(t *testing.T, f *Fabric, a, b *end) {
 			buf := []byte("......")
-			target, _ := b.QP.(provider.Exposer).Expose(buf)
+			target, _ := b.QP.(provider.Lender).Lend(buf, memory.Write)
 			f.CutAfterBytes(4)
 			a.Post(provider.Work{Kind: provider.Write, Buf: []byte("abcdef"), Target: target})
 			a.Flush()

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/cmd/weft/internal/clock"
+	"github.com/weft/weft/internal/clock"
 )
 
 // maxStamps bounds a latency round, to keep its time stamps in the cache.

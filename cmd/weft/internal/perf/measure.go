@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/cmd/weft/internal/clock"
+	"github.com/weft/weft/internal/clock"
 )
 
 // leastBytes is enough for a round of large operations to reach full speed.

@@ -1,0 +1,189 @@
+package handshake
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/provider"
+)
+
+const (
+	tokenSize = 16
+	// probeSize is more than a jumbo frame, where packets may be that large.
+	probeSize    = 9216
+	moveTimeout  = Timeout * 2 / 5
+	probeTimeout = 2 * time.Second
+)
+
+// follow is the dialer's side of a move. The first error is why the move did not
+// work; the second ends the handshake.
+func (g *greeting) follow(ctx context.Context, p provider.Provider) (why, err error) {
+	o, err := expect(ctx, g.talk, func(s *step) *offer { return s.Offer })
+	if err != nil {
+		return nil, err
+	}
+	if o.Error != "" {
+		return fmt.Errorf("at the peer: %s", printable(o.Error)), nil
+	}
+	limit := moveTimeout
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = min(limit, time.Until(deadline)/2) // the rest is for staying on TCP
+	}
+	attempt, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	// The peer chooses a port, never a host.
+	addr := o.Addr
+	if _, port, err := net.SplitHostPort(addr); err == nil {
+		addr = net.JoinHostPort(hostOf(g.Info.Remote), port)
+	}
+	qp, why := p.Dial(attempt, addr, provider.Options{Data: g.ticket(o.Token), Retry: g.opts.Retry, CRC: g.opts.CRC})
+	if why == nil {
+		why = g.probe(attempt, qp)
+	}
+	var result moved
+	if why != nil && ctx.Err() != nil {
+		return nil, why // the dial was called off, which is no fault of the provider's
+	} else if why != nil {
+		result.Error = printable(why.Error())
+	}
+	return why, g.talk.send(ctx, step{Moved: &result})
+}
+
+// invite is the listener's side of a move. Its errors are as for follow.
+func (g *greeting) invite(ctx context.Context, p provider.Provider) (why, err error) {
+	ln, why := p.Listen(net.JoinHostPort(hostOf(g.Info.Local), "0"), provider.Options{CRC: g.opts.CRC})
+	if why != nil {
+		return why, g.talk.send(ctx, step{Offer: &offer{Error: printable(why.Error())}})
+	}
+	defer ln.Close()
+	token := make([]byte, tokenSize)
+	_, _ = rand.Read(token) // never fails
+	if err := g.talk.send(ctx, step{Offer: &offer{Addr: ln.Addr().String(), Token: token}}); err != nil {
+		return nil, err
+	}
+	attempt, cancel := context.WithCancel(ctx)
+	defer cancel()
+	before, admitted := g.Terms, make(chan error, 1)
+	go func() {
+		admitted <- g.admit(attempt, ln, g.ticket(token))
+		cancel()
+	}()
+	result, err := expect(ctx, g.talk, func(s *step) *moved { return s.Moved })
+	if err == nil && result.Error == "" {
+		// That is only its word. Until the verdict it has no cause to say more, or to leave.
+		if err = g.talk.until(attempt, func() bool { return g.talk.have }); err == nil {
+			err = errHandshake
+		} else if errors.Is(err, context.Canceled) || ctx.Err() != nil {
+			return nil, <-admitted
+		}
+	}
+	cancel()
+	if why = <-admitted; why == nil {
+		g.QP.Close()
+		g.Terms = before
+	}
+	if err == nil && (why == nil || errors.Is(why, context.Canceled) || errors.Is(why, errs.ErrPeerLost)) {
+		why = fmt.Errorf("at the peer: %s", printable(result.Error))
+	}
+	return why, err
+}
+
+// admit accepts the request that bears the token. Only a dialer's own second
+// attempt can bear it again, and that is let in only if the first came to nothing.
+func (g *greeting) admit(ctx context.Context, ln provider.Listener, token []byte) error {
+	var failure error
+	for {
+		req, err := ln.Next(ctx)
+		if err != nil {
+			if failure != nil {
+				return failure
+			}
+			return err
+		}
+		if data := req.Info().Data; len(data) < tokenSize || subtle.ConstantTimeCompare(data[:tokenSize], token) != 1 {
+			req.Reject(nil)
+			continue
+		}
+		qp, err := req.Accept(ctx, nil)
+		if err == nil {
+			err = g.probe(ctx, qp)
+		}
+		if err == nil {
+			return nil
+		}
+		if failure == nil {
+			failure = err
+		}
+	}
+}
+
+// probe exchanges limits and then a large packet on qp, and moves to it if they
+// cross in both directions. Otherwise it closes qp.
+func (g *greeting) probe(ctx context.Context, qp provider.QP) (err error) {
+	defer func() {
+		if err != nil {
+			qp.Close()
+		}
+	}()
+	t, lim := newTalk(qp), qp.Limits()
+	mine := step{Probe: &probe{Receives: lim.Receives, MaxPacket: lim.MaxPacket}}
+	if g.dialer {
+		if err := t.send(ctx, mine); err != nil {
+			return err
+		}
+	}
+	theirs, err := expect(ctx, t, func(s *step) *probe { return s.Probe })
+	if err == nil && !g.dialer {
+		err = t.send(ctx, mine)
+	}
+	if err != nil {
+		return fmt.Errorf("it connected, but no packet crossed: %w", err)
+	}
+	maxPacket := min(lim.MaxPacket, theirs.MaxPacket)
+	size := min(maxPacket, probeSize)
+	if err := g.echo(ctx, t, size); err != nil {
+		return errs.New(nil, "check that the MTU is the same on both adapters and on every switch between them",
+			"small packets cross, but a large one of %d bytes does not (%v)", size, err)
+	}
+	g.Lifeline, g.QP = g.QP, qp
+	g.PeerReceives, g.MaxPacket = theirs.Receives, maxPacket
+	g.Info.Device, g.Info.CRC = qp.Info().Device, qp.Info().CRC
+	return nil
+}
+
+func (g *greeting) echo(ctx context.Context, t *talk, size int) error {
+	want := make([]byte, size)
+	for i := range want {
+		want[i] = byte(i % 251)
+	}
+	if g.dialer {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, probeTimeout)
+		defer cancel()
+		if err := t.write(ctx, want); err != nil {
+			return err
+		}
+	}
+	got, err := t.read(ctx)
+	switch {
+	case err != nil:
+		return err
+	case !bytes.Equal(got, want):
+		return errors.New("it arrived damaged")
+	case !g.dialer:
+		return t.write(ctx, want)
+	}
+	return nil
+}
+
+func hostOf(a net.Addr) string {
+	host, _, _ := net.SplitHostPort(a.String())
+	return host
+}

@@ -1,0 +1,231 @@
+// Package inbox pairs receives with the messages and notices that arrive, and holds what
+// comes early, within a cap for each sender and one for all.
+//
+// Methods expect the engine's lock to be held.
+package inbox
+
+import (
+	"context"
+	"errors"
+	"io"
+	"iter"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/progress"
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/work"
+)
+
+// ErrWithdrawn completes a receive whose message came to nothing, if it cannot wait for another.
+var ErrWithdrawn = errs.New(context.Canceled, "post the receive again",
+	"the sender withdrew the message that this receive had matched, and later receives have matched since")
+
+// Inbox is the receiving side of a Conn, which has one sender, or of an Endpoint.
+type Inbox struct {
+	engine *progress.Engine
+	matcher
+	posted  int
+	spare   *Receive
+	refusal error // why receives that find nothing fail
+
+	Account       *work.Account // for what concerns no sender
+	noticeWaits   queue.List[Receive]
+	unread        queue.Ring[notice]
+	spareMessages *Message
+	budget
+}
+
+// Receive is an outstanding receive, or wait for a notice.
+type Receive struct {
+	node  queue.Node[Receive]
+	filed *queue.Entry[key, Receive]
+	want  Match
+	seq   uint64
+	claim claim
+	msg   *Message // what it has matched
+	next  *Receive // among the spare
+	in    *Inbox
+	work.Ticket
+}
+
+// claim is how far a receive has come that sees its message's size before it has a buffer.
+type claim uint8
+
+const (
+	noClaim  claim = iota
+	claiming       // it only sets its message aside
+	claimed        // it takes one that was set aside
+)
+
+// Init readies an inbox. If limit is 0 it has one sender, whose messages are received in
+// order. Otherwise it has many, and all together get limit bytes of credit.
+func (in *Inbox) Init(e *progress.Engine, limit int) {
+	in.engine, in.limit = e, limit
+}
+
+// Posted returns the number of posted receives and waits for notices that are outstanding.
+func (in *Inbox) Posted() int { return in.posted }
+
+// Idle reports whether no receive and no message is waiting.
+func (in *Inbox) Idle() bool { return in.receives.Empty() && in.waiting.Empty() }
+
+// New returns a receive, or a wait for a notice, to give to Begin. It completes on m, or if
+// that is nil it is for Await and then Free.
+func (in *Inbox) New(k work.Kind, buf []byte, want Match, m *work.Member, id uint64) *Receive {
+	r := in.spare
+	if r == nil {
+		r = &Receive{in: in}
+		r.node.Item = r
+		r.Init(r)
+	}
+	in.spare, r.want = r.next, want
+	if r.Issue(k, buf, m, id); m != nil {
+		in.posted++
+	}
+	return r
+}
+
+// Free takes back a receive that has completed.
+func (in *Inbox) Free(r *Receive) {
+	r.want.From, r.claim = nil, noClaim
+	r.next, in.spare = in.spare, r
+}
+
+// Begin matches a new receive or lets it wait, and reports whether it waits.
+func (in *Inbox) Begin(r *Receive) bool {
+	if r.Kind == work.Notice {
+		in.beginNotice(r)
+	} else if m := in.messageFor(&r.want); m != nil {
+		in.unwait(m)
+		from := m.from
+		from.offer(m, r)
+		from.wire.Hurry()
+	} else if in.refusal != nil {
+		r.fail(in.Account, in.refusal)
+	} else {
+		if in.enqueue(r); len(in.blocked) > 0 {
+			in.feed(r.want.From)
+		}
+		return true
+	}
+	return false
+}
+
+// Claim makes r, before it begins, only set its message aside. Claimed then returns that.
+func (r *Receive) Claim() { r.claim = claiming }
+
+// Claimed returns the message that r has set aside, which is to be given to Take or Unclaim.
+func (r *Receive) Claimed() (m *Message) {
+	m, r.msg = r.msg, nil
+	return m
+}
+
+// Take receives a claimed message into buf. It returns nil if the message has gone meanwhile.
+func (in *Inbox) Take(m *Message, buf []byte, want Match) *Receive {
+	if m.claimed = false; m.gone {
+		return nil
+	}
+	r, from := in.New(work.Recv, buf, want, nil, 0), m.from
+	r.claim = claimed
+	from.offer(m, r)
+	from.wire.Hurry()
+	return r
+}
+
+// Unclaim gives a claimed message back to the other receives.
+func (in *Inbox) Unclaim(m *Message) {
+	if m.claimed = false; !m.gone {
+		from := m.from
+		from.route(m, true)
+		from.wire.Hurry()
+	}
+}
+
+// complete is how every receive and wait for a notice ends.
+func (r *Receive) complete(n int, data, tag uint64, from *work.Peer, err error) {
+	in := r.in
+	in.unlist(r)
+	if r.Complete(in.engine, n, data, tag, from, err); r.Posted() {
+		in.posted--
+		in.Free(r)
+	}
+}
+
+// Fail ends a receive that is waiting.
+func (r *Receive) Fail(cause error) { r.fail(r.in.Account, cause) }
+
+func (r *Receive) fail(a *work.Account, cause error) {
+	var tag uint64
+	from := r.want.From
+	if r.msg != nil {
+		tag, from, r.msg = r.msg.tag, r.msg.from.peer, nil
+	}
+	if r.Err != nil {
+		cause = r.Err
+	}
+	switch {
+	case cause == errs.ErrPeerClosed: //nolint:errorlint // this very value
+		cause = io.EOF
+	case r.claim != noClaim && errors.Is(cause, ErrWithdrawn): // its caller tries again, so nothing has failed
+	default:
+		cause = a.Failure(r.Kind, cause)
+	}
+	r.complete(0, 0, tag, from, cause)
+}
+
+// Withdraw, Source and Use make a receive a work.Holder.
+func (r *Receive) Withdraw(cause error) {
+	if r.msg == nil {
+		r.Fail(cause)
+	}
+}
+
+func (r *Receive) Source() *progress.Source { return r.msg.from.source }
+
+func (r *Receive) Use() (work.Use, int) {
+	if r.msg != nil {
+		return work.Waiting, r.msg.got + r.msg.Fetched
+	}
+	return work.Waiting, 0
+}
+
+// Refuse fails the receives and waits for notices, and the later ones that find nothing.
+func (in *Inbox) Refuse(cause error) {
+	in.refusal = cause
+	for _, waiting := range []*queue.List[Receive]{&in.receives, &in.noticeWaits} {
+		for r := range waiting.All() {
+			r.Fail(cause)
+		}
+	}
+}
+
+// Receives yields the receives that have not matched.
+func (in *Inbox) Receives() iter.Seq[*Receive] { return in.receives.All() }
+
+// retry gives a receive whose message has come to nothing its place back.
+func (in *Inbox) retry(r *Receive) {
+	r.msg = nil
+	r.node.Remove()
+	switch m := in.messageFor(&r.want); {
+	case r.Doom != nil:
+		r.Fail(r.Doom)
+	case m != nil && !m.from.Shut:
+		in.unwait(m)
+		from := m.from
+		from.offer(m, r)
+		from.source.Kick() // this may be inside a sink
+	case in.refusal != nil:
+		r.Fail(in.refusal)
+	default:
+		in.requeue(r)
+	}
+}
+
+// Drop frees what will never be received.
+func (in *Inbox) Drop() {
+	in.waiting, in.byTag, in.unread = queue.List[Message]{}, queue.Index[key, Message]{}, queue.Ring[notice]{}
+	if in.spareMessages = nil; in.starveTimer != nil {
+		in.starveTimer.Stop()
+	}
+	in.blocked = nil
+}

@@ -1,0 +1,135 @@
+package inbox
+
+import (
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/work"
+)
+
+// matcher pairs messages with receives: each with the oldest of the other kind that fits.
+// Most often that is the oldest of all, which is tried first. Only when it is not are the
+// rest indexed, once each, so that finding an exact tag takes the same time however many wait.
+type matcher struct {
+	receives queue.List[Receive]
+	waiting  queue.List[Message]
+	posts    uint64 // receives that have waited
+	matches  uint64
+
+	byWant queue.Index[key, Receive]
+	byTag  queue.Index[key, Message]
+}
+
+// Match says which messages a receive takes.
+type Match struct {
+	From        *work.Peer // nil: anyone's
+	Tag, Ignore uint64
+}
+
+func (w *Match) takes(from *work.Peer, tag uint64) bool {
+	return (w.Tag^tag)&^w.Ignore == 0 && (w.From == nil || w.From == from)
+}
+
+type key struct {
+	from   *work.Peer
+	tag    uint64
+	anyTag bool
+}
+
+// key is where the index has a receive, and the messages that it may take.
+func (w *Match) key() key {
+	if w.Ignore != 0 {
+		return key{from: w.From, anyTag: true}
+	}
+	return key{from: w.From, tag: w.Tag}
+}
+
+// enqueue lets a receive wait, behind the others.
+func (x *matcher) enqueue(r *Receive) {
+	x.posts++
+	r.seq = x.posts
+	x.receives.Push(&r.node)
+}
+
+// requeue puts a receive back where it once waited. A peer can bring this about at will,
+// so it leaves the index standing.
+func (x *matcher) requeue(r *Receive) {
+	var after *queue.Node[Receive]
+	for o := x.receives.First(); o != nil && o.seq < r.seq; o = o.node.Next() {
+		after = &o.node
+	}
+	x.receives.Insert(&r.node, after)
+	if next := r.node.Next(); next == nil || next.filed == nil {
+		return
+	}
+	k := r.want.key()
+	later := x.byWant.Find(k, func(o *Receive) bool { return o.seq > r.seq })
+	if x.byWant.Add(k, r, &r.filed); later != nil {
+		x.byWant.MoveBefore(r.filed, later.filed)
+	}
+}
+
+// unlist takes a receive out of whichever list it is in.
+func (x *matcher) unlist(r *Receive) {
+	if r.node.Remove(); r.filed != nil {
+		x.byWant.Remove(&r.filed)
+	}
+}
+
+// receiveFor returns the receive that a message would match, or nil.
+func (x *matcher) receiveFor(from *work.Peer, tag uint64) *Receive {
+	if r := x.receives.First(); r == nil || r.want.takes(from, tag) {
+		return r
+	}
+	return x.searchReceives(from, tag)
+}
+
+func (x *matcher) searchReceives(from *work.Peer, tag uint64) (best *Receive) {
+	for r := range x.receives.Unfiled(func(r *Receive) bool { return r.filed != nil }) {
+		x.byWant.Add(r.want.key(), r, &r.filed)
+	}
+	for _, k := range [...]key{{from: from, tag: tag}, {tag: tag}, {from: from, anyTag: true}, {anyTag: true}} {
+		r := x.byWant.Find(k, func(r *Receive) bool { return r.want.takes(from, tag) })
+		if r != nil && (best == nil || r.seq < best.seq) {
+			best = r
+		}
+	}
+	return best
+}
+
+// messageFor returns the message that a receive would match, or nil.
+func (x *matcher) messageFor(w *Match) *Message {
+	if x.waiting.Empty() {
+		return nil
+	}
+	return x.searchMessages(w)
+}
+
+func (x *matcher) searchMessages(w *Match) *Message {
+	fits := func(m *Message) bool { return w.takes(m.from.peer, m.tag) }
+	if m := x.waiting.First(); fits(m) || w.Ignore != 0 && w.From == nil {
+		for m != nil && !fits(m) {
+			m = m.node.Next()
+			x.byTag.Steps++
+		}
+		return m
+	}
+	for m := range x.waiting.Unfiled(func(m *Message) bool { return m.filed != nil }) {
+		for _, k := range [...]key{{tag: m.tag}, {from: m.from.peer, tag: m.tag}, {from: m.from.peer, anyTag: true}} {
+			x.byTag.Add(k, m, &m.filed)
+		}
+	}
+	return x.byTag.Find(w.key(), fits)
+}
+
+func (x *matcher) unwait(m *Message) {
+	if m.node.Remove(); m.filed != nil {
+		x.byTag.Remove(&m.filed)
+	}
+}
+
+// rewait puts a message back in front.
+func (x *matcher) rewait(m *Message) {
+	for w := x.waiting.First(); w != nil && w.filed != nil; w = w.node.Next() {
+		x.byTag.Remove(&w.filed)
+	}
+	x.waiting.Insert(&m.node, nil)
+}

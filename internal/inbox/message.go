@@ -1,0 +1,268 @@
+package inbox
+
+import (
+	"math/bits"
+
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/race"
+)
+
+// Message is an incoming message that is not yet all in its receive's buffer. Its head
+// comes unasked, and is buffered if need be. The rest is for its wire to Fetch.
+type Message struct {
+	ID uint32
+	// Transfer is the wire's own, to find what it has made for Fetch.
+	Transfer uint32
+	// Fetched is how far that has come.
+	Fetched int
+
+	confirm bool
+	filled  bool // what follows the head has come
+	claimed bool
+	gone    bool // it was withdrawn or lost while claimed
+
+	node       queue.Node[Message]
+	filed      *queue.Entry[key, Message]
+	next       *Message // among the spare
+	from       *Sender
+	tag        uint64
+	size, head int
+	got        int // how much of the head has come
+	receive    *Receive
+	match      uint64
+	pooled     *[]byte
+	buffered   []byte // the head, while no receive has taken it
+	inline     [64]byte
+}
+
+// Size returns the message's length.
+func (m *Message) Size() int { return m.size }
+
+// Head returns how much of the head has come, and its length.
+func (m *Message) Head() (got, head int) { return m.got, m.head }
+
+// Buf returns as much of the receive's buffer as the message fills, or nil if it has no receive.
+func (m *Message) Buf() []byte {
+	if m.receive == nil {
+		return nil
+	}
+	return m.receive.Buf[:min(m.size, len(m.receive.Buf))]
+}
+
+// Confirmed reports whether its sender waits for Taken.
+func (m *Message) Confirmed() bool { return m.confirm }
+
+// Matched reports whether the message has a receive.
+func (m *Message) Matched() bool { return m.receive != nil }
+
+// Blame has the message's receive fail with err when its sender ends, even if it takes anyone's.
+func (m *Message) Blame(err error) { m.receive.Err = err }
+
+func (s *Sender) newMessage(tag uint64, size, head int, id uint32, confirm bool) *Message {
+	in := s.in
+	if in.spareMessages == nil {
+		// The further the sender has got ahead, the more are made at once.
+		batch := make([]Message, 1+min((s.window-s.room)/MessageCost, 255))
+		for i := range batch {
+			batch[i].next, in.spareMessages = in.spareMessages, &batch[i]
+		}
+	}
+	m := in.spareMessages
+	in.spareMessages, m.next = m.next, nil
+	m.node.Item, m.from, m.tag = m, s, tag
+	m.ID, m.confirm, m.size, m.head = id, confirm, size, head
+	return m
+}
+
+// Start begins a message of which more is to come, under an id that no Partial one has.
+func (s *Sender) Start(tag uint64, size, head int, id uint32, confirm bool) *Message {
+	s.charge(head)
+	m := s.newMessage(tag, size, head, id, confirm)
+	queue.Put(&s.partial, id, m)
+	s.route(m, false)
+	return m
+}
+
+// Partial returns the message with an id that has not all come, or nil.
+func (s *Sender) Partial(id uint32) *Message { return s.partial[id] }
+
+// Whole reports whether no message is partial.
+func (s *Sender) Whole() bool { return len(s.partial) == 0 }
+
+// Ordered reports whether the end of the connection drops the messages behind a partial one.
+func (s *Sender) Ordered() bool { return s.in.limit == 0 }
+
+// route gives a message to a receive, or lets it wait: in front if it has before.
+func (s *Sender) route(m *Message, again bool) {
+	switch r := s.in.receiveFor(s.peer, m.tag); {
+	case r != nil:
+		s.in.unlist(r)
+		s.offer(m, r)
+	case again:
+		s.in.rewait(m)
+	default:
+		s.in.waiting.Push(&m.node)
+	}
+}
+
+// offer gives a message its receive, or sets it aside for one that only claims.
+func (s *Sender) offer(m *Message, r *Receive) {
+	s.in.matches++
+	if m.match, r.msg = s.in.matches, m; r.claim == claiming {
+		m.claimed = true
+		r.complete(m.size, 0, m.tag, s.peer, nil)
+		return
+	}
+	m.receive = r
+	s.matched.Push(&r.node)
+	if s.refund(m.head); m.size > m.head {
+		s.wire.Fetch(m)
+	}
+	s.advance(m)
+}
+
+// Room returns where the next n bytes of the head belong, which has that many to come.
+// It is shorter than n if the receive's buffer is.
+func (m *Message) Room(n int) []byte {
+	if r := m.receive; r != nil {
+		m.unbuffer()
+		return r.Buf[min(m.got, len(r.Buf)):min(m.got+n, len(r.Buf))]
+	}
+	if m.got+n > len(m.buffered) {
+		// A head beyond the window is only the peer's word, so memory follows what has come.
+		m.buffer(min(m.head, max(2*(m.got+n), m.from.window)))
+	}
+	return m.buffered[m.got : m.got+n]
+}
+
+// Got follows Room, once the bytes are there.
+func (m *Message) Got(n int) {
+	if m.got += n; m.got == m.size {
+		delete(m.from.partial, m.ID)
+	}
+	m.from.advance(m)
+}
+
+// Filled says that all after the head is in the receive's buffer, as far as that goes.
+func (m *Message) Filled() {
+	m.filled = true
+	m.from.advance(m)
+}
+
+// advance completes m's receive if all has come.
+func (s *Sender) advance(m *Message) {
+	r := m.receive
+	if r == nil || m.got < m.head {
+		return
+	}
+	if m.unbuffer(); m.size > m.head && !m.filled {
+		return // even if the buffer is full, since the sender may yet withdraw
+	}
+	size, tag, id, confirm := m.size, m.tag, m.ID, m.confirm
+	r.msg = nil
+	s.unmatch(m)
+	s.free(m)
+	s.received(r, size, tag, id, confirm)
+}
+
+// Withdraw forgets a partial message that its sender has taken back.
+func (s *Sender) Withdraw(m *Message) {
+	r := m.receive
+	if r == nil {
+		s.discard(m)
+		return
+	}
+	// With many senders, other matches are no sign that this one was overtaken.
+	overtaken := m.match != s.in.matches && r.Posted() && s.Ordered()
+	if s.unmatch(m); r.Doom == nil && (r.claim != noClaim || overtaken) {
+		r.fail(s.account, ErrWithdrawn)
+	} else {
+		s.in.retry(r)
+	}
+	s.free(m)
+}
+
+// discard forgets a message that has no receive.
+func (s *Sender) discard(m *Message) {
+	s.in.unwait(m)
+	s.refund(m.head)
+	s.free(m)
+}
+
+// unmatch takes a message's receive from it, and from its wire.
+func (s *Sender) unmatch(m *Message) {
+	if m.receive = nil; m.size > m.head && !s.ended {
+		s.wire.Forget(m)
+	}
+}
+
+func (s *Sender) free(m *Message) {
+	if len(s.partial) > 0 && s.partial[m.ID] == m {
+		delete(s.partial, m.ID)
+	}
+	if m.unbuffer(); m.claimed {
+		m.gone = true
+		return
+	}
+	*m = Message{}
+	m.next, s.in.spareMessages = s.in.spareMessages, m
+}
+
+// buffer makes room for the first n bytes of the head, and keeps what has come.
+func (m *Message) buffer(n int) {
+	if m.buffered == nil {
+		m.from.account.Copies.Add(m.head)
+	}
+	if n <= len(m.inline) {
+		m.buffered = m.inline[:n]
+		return
+	}
+	larger := getBuffer(n)
+	if copy(*larger, m.buffered[:m.got]); m.pooled != nil {
+		putBuffer(m.pooled)
+	}
+	m.pooled, m.buffered = larger, (*larger)[:n]
+}
+
+// unbuffer moves what has been buffered to the receive, if there is one.
+func (m *Message) unbuffer() {
+	if m.receive != nil && m.buffered != nil {
+		copy(m.receive.Buf, m.buffered[:m.got])
+	}
+	if m.pooled != nil {
+		putBuffer(m.pooled)
+	}
+	m.buffered, m.pooled = nil, nil
+}
+
+// Buffers for messages that nobody is waiting for are pooled in sizes that go up
+// by a quarter or less, so that a peer's credit bounds the memory behind it.
+const maxPooled = 1 << 20
+
+var buffers [4 * 21]race.Pool
+
+func bufferClass(n int) (class, size int) {
+	shift := max(bits.Len(uint(n-1)), 3) - 3
+	steps := (n-1)>>shift + 1
+	return 4*shift + steps, steps << shift
+}
+
+func getBuffer(n int) *[]byte {
+	size := n
+	if n <= maxPooled {
+		var class int
+		class, size = bufferClass(n)
+		if b, _ := buffers[class].Get().(*[]byte); b != nil {
+			return b
+		}
+	}
+	b := make([]byte, size)
+	return &b
+}
+
+func putBuffer(b *[]byte) {
+	if len(*b) <= maxPooled {
+		class, _ := bufferClass(len(*b))
+		buffers[class].Put(b)
+	}
+}

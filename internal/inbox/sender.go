@@ -1,0 +1,238 @@
+package inbox
+
+import (
+	"iter"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/progress"
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/work"
+)
+
+// Limits of what one sender may have waiting.
+const (
+	MinWindow = 64 << 10
+	MaxWindow = 1 << 30
+	// MessageCost is what a waiting message costs beyond its bytes.
+	MessageCost = 224
+	// Notices is how many may wait unread.
+	Notices    = 4096
+	noticeCost = 32
+)
+
+// Wire is a sender's connection. All but Hurry may be called inside a sink, and only take note.
+type Wire interface {
+	// Freed says that there is credit to Return.
+	Freed()
+	// Fetch says that a message with more than a head has found its receive.
+	Fetch(m *Message)
+	// Forget says that a message given to Fetch is complete, or has come to nothing.
+	Forget(m *Message)
+	// Taken says that a message that was to be confirmed is in its receive's buffer.
+	Taken(id uint32)
+	// Hurry sends what those have left to send.
+	Hurry()
+}
+
+// Sender is one connection's part of an inbox. What it has delivered outlives it.
+type Sender struct {
+	in      *Inbox
+	peer    *work.Peer // nil on a Conn
+	account *work.Account
+	source  *progress.Source
+
+	room   int // the peer's credit
+	owed   int // what has been received, and not returned
+	tellAt int // how much of that is worth returning
+	looks  int // nonzero while the peer says that it lacks credit
+	// Shut says that this side is closing, and so throws away what arrives.
+	Shut  bool
+	ended bool
+
+	wire                    Wire
+	window                  int
+	noticeRoom, owedNotices int
+	partial                 map[uint32]*Message
+	matched                 queue.List[Receive] // to partial messages
+	lastActive              uint64
+}
+
+// Join readies a sender with up to window bytes of credit. It fails if the inbox has too many.
+func (s *Sender) Join(in *Inbox, peer *work.Peer, a *work.Account, src *progress.Source, w Wire, window int) (err error) {
+	if window, err = in.reserve(window); err != nil {
+		return err
+	} else if peer != nil {
+		peer.Connections++
+	}
+	*s = Sender{in: in, peer: peer, account: a, source: src, wire: w, window: window, room: window, tellAt: window / 4, noticeRoom: Notices}
+	return nil
+}
+
+// Window returns the credit that the peer has when nothing is waiting.
+func (s *Sender) Window() int { return s.window }
+
+// Space returns how much of the window is not taken by waiting messages. A peer that knows
+// nothing of credit can make it negative.
+func (s *Sender) Space() int { return s.room + s.owed }
+
+// Allows reports whether the peer has credit for a message with a head of n bytes.
+func (s *Sender) Allows(n int) bool { return n <= s.room-MessageCost }
+
+// Owed returns the credit that can be given back.
+func (s *Sender) Owed() (bytes, notices int) { return s.owed, s.owedNotices }
+
+// Return gives all that is owed back to the peer.
+func (s *Sender) Return() {
+	s.room, s.noticeRoom = s.room+s.owed, s.noticeRoom+s.owedNotices
+	s.owed, s.owedNotices = 0, 0
+}
+
+// Holding says whether the wire is holding the peer back, and so wants to hear of any credit.
+func (s *Sender) Holding(on bool) {
+	if s.tellAt = s.window / 4; on || s.ended {
+		s.tellAt = 0
+	}
+}
+
+func (s *Sender) charge(n int) {
+	s.room -= n + MessageCost
+	s.source.Heat()
+}
+
+func (s *Sender) refund(n int) {
+	if s.owed += n + MessageCost; s.owed >= s.tellAt {
+		s.tell()
+	}
+}
+
+func (s *Sender) tell() {
+	if !s.ended {
+		s.wire.Freed()
+		return
+	}
+	s.in.reserved -= s.owed + s.owedNotices*noticeCost
+	s.Return()
+	s.account.Fold()
+}
+
+// Takes reports whether a call that waits with buf and want, while the inbox is Idle, may
+// take a message of n bytes with no more ado. If so it counts as received.
+func (s *Sender) Takes(want *Match, buf []byte, tag uint64, n int) bool {
+	if n > len(buf) || !want.takes(s.peer, tag) || !s.Allows(n) || s.looks > 0 {
+		return false
+	}
+	s.in.matches++
+	s.room -= n + MessageCost
+	s.account.Done[work.Recv].Add(n)
+	s.refund(n)
+	return true
+}
+
+// Deliver takes a whole message. If it is to be confirmed, Taken gets its id.
+func (s *Sender) Deliver(tag uint64, b []byte, id uint32, confirm bool) {
+	s.charge(len(b))
+	if s.Shut {
+		s.refund(len(b))
+	} else if r := s.in.receiveFor(s.peer, tag); r != nil && r.claim == noClaim {
+		copy(r.Buf, b)
+		s.in.matches++
+		s.refund(len(b))
+		s.received(r, len(b), tag, id, confirm)
+	} else {
+		m := s.newMessage(tag, len(b), len(b), id, confirm)
+		m.buffer(len(b))
+		m.got = copy(m.buffered, b)
+		s.route(m, false)
+	}
+}
+
+// received completes a receive whose message has all come.
+func (s *Sender) received(r *Receive, size int, tag uint64, id uint32, confirm bool) {
+	if confirm && !s.ended {
+		s.wire.Taken(id)
+	}
+	var err error
+	if size > len(r.Buf) {
+		err = s.truncated(size, len(r.Buf))
+	} else if s.account.Done[work.Recv].Add(size); s.ended {
+		s.account.Fold()
+	}
+	if r.complete(size, 0, tag, s.peer, err); s.in.receives.Empty() {
+		s.in.engine.Enough(true) // the next message is better left with the provider than copied aside
+	}
+}
+
+func (s *Sender) truncated(size, room int) error {
+	return s.account.Failure(work.Recv, errs.New(errs.ErrTruncated, "use a larger buffer, or RecvFunc",
+		"message truncated: it has %d bytes and the buffer %d", size, room))
+}
+
+// Matched yields the receives whose messages are arriving.
+func (s *Sender) Matched() iter.Seq[*Receive] { return s.matched.All() }
+
+// Busy reports whether there is such a receive.
+func (s *Sender) Busy() bool { return !s.matched.Empty() }
+
+// Refuse fails the receives that wait for this sender's peer alone.
+func (s *Sender) Refuse(cause error) {
+	for r := range s.in.receives.All() {
+		if r.want.From == s.peer {
+			r.fail(s.account, cause)
+		}
+	}
+}
+
+// End forgets the messages whose rest will not come. If the inbox has one sender those
+// behind them go too, so that what is received is a prefix of what was sent. Whole messages
+// and notices can still be received, and stay reserved until then.
+func (s *Sender) End(cause error) {
+	in := s.in
+	s.Unblock()
+	s.ended, s.tellAt = true, 0
+	if in.senders--; s.peer != nil {
+		s.peer.Connections--
+	}
+	in.reserved += (Notices-s.noticeRoom)*noticeCost - s.room
+	s.tell()
+	if in.limit == 0 && len(s.partial) > 0 {
+		behind := false
+		for _, m := range s.partial {
+			behind = behind || !m.node.In(&in.waiting) // matched, and so ahead of all that wait
+		}
+		for m := range in.waiting.All() {
+			if behind = behind || s.partial[m.ID] == m; behind {
+				s.discard(m)
+			}
+		}
+	}
+	for _, m := range s.partial {
+		if m.receive == nil {
+			s.discard(m)
+		}
+	}
+	for r := range s.matched.All() {
+		m := r.msg
+		switch s.unmatch(m); {
+		case in.limit == 0 || r.want.From != nil || r.Err != nil:
+			r.fail(s.account, cause)
+		case r.claim != noClaim && r.Doom == nil:
+			r.fail(s.account, ErrWithdrawn)
+		default:
+			in.retry(r) // one peer's end is no concern of a receive that takes anyone's
+		}
+		s.free(m)
+	}
+}
+
+// Trim frees what a burst left behind, if the inbox has been quiet since the last call.
+func (s *Sender) Trim() {
+	in := s.in
+	if active := in.posts + in.matches; active != s.lastActive {
+		s.lastActive = active
+		return
+	}
+	in.spare, in.spareMessages = nil, nil
+	in.byWant.Trim()
+	in.byTag.Trim()
+	in.unread.Trim()
+}

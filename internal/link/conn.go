@@ -1,0 +1,101 @@
+package link
+
+import (
+	"context"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/work"
+)
+
+// Conn is a worker with one link.
+type Conn struct {
+	worker
+	link  link
+	total work.Stats
+}
+
+// Dial connects to a listener.
+func (h *Host) Dial(ctx context.Context, addr string, p wire.Protocol, o handshake.Options) (c *Conn, err error) {
+	t, err := h.Host.Dial(ctx, addr, o)
+	if err == nil {
+		c, err = h.Connect(p, t)
+	}
+	if err != nil {
+		h.ledger.Fail(err)
+		return nil, &errs.OpError{Op: "dial", Peer: addr, Provider: o.Method.Via(&h.Host), Err: err}
+	}
+	return c, nil
+}
+
+// Connect starts a Conn on the terms agreed, or closes them.
+func (h *Host) Connect(p wire.Protocol, t *handshake.Terms) (*Conn, error) {
+	c := new(Conn)
+	c.init(h, 1, QueueDepth, 0)
+	c.engine.Lock()
+	defer c.engine.Unlock()
+	_ = c.link.init(&c.worker, p, nil) // only an endpoint has a budget
+	c.countIn(&c.link.port.Account)
+	c.account.Total = &c.total
+	if err := h.add(&c.worker); err != nil {
+		t.Close()
+		return nil, err
+	}
+	c.link.attach(t)
+	return c, nil
+}
+
+// Send sends a message.
+func (c *Conn) Send(ctx context.Context, b []byte) error {
+	c.engine.Lock()
+	return c.link.send(ctx, 0, b)
+}
+
+// Do runs a one-sided operation and waits for it.
+func (c *Conn) Do(ctx context.Context, r *work.Request) (data uint64, err error) {
+	c.engine.Lock()
+	return c.link.do(ctx, r)
+}
+
+// Post starts operations that complete on cq, up to the first that it refuses.
+func (c *Conn) Post(cq *work.CQ, rs []work.Request) (accepted int, err error) {
+	return c.post(cq, &c.link, nil, rs)
+}
+
+// Info describes the connection.
+func (c *Conn) Info() handshake.Info { return c.link.port.Info }
+
+// Context ends with the connection, and its cause says why.
+func (c *Conn) Context() context.Context { return c.link.ctx }
+
+// Stats returns the connection's counters.
+func (c *Conn) Stats() work.Stats {
+	c.engine.Lock()
+	defer c.engine.Unlock()
+	c.account.Fold()
+	return c.total
+}
+
+// Close delivers what was sent and ends the connection, or says what it could not.
+func (c *Conn) Close() error { return c.closeLink(&c.link) }
+
+// Abort ends the connection at once.
+func (c *Conn) Abort() {
+	c.link.abort()
+	c.retire()
+}
+
+func (w *worker) closeLink(l *link) error {
+	defer w.retire()
+	return l.close()
+}
+
+// retire takes the lock, and frees what a worker that has closed will never receive.
+func (w *worker) retire() {
+	w.engine.Lock()
+	w.inbox.Drop()
+	w.members.End()
+	w.engine.Unlock()
+	w.host.drop(w)
+}

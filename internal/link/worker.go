@@ -1,0 +1,204 @@
+package link
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/inbox"
+	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/progress"
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/work"
+)
+
+// worker is what a Conn and an Endpoint both are: an engine, an inbox, and links. Its calls
+// are those that receive.
+type worker struct {
+	engine  progress.Engine
+	inbox   inbox.Inbox
+	members work.Members
+	refusal error // why receives are refused, even if a message is waiting
+	depth   int   // how many may be posted
+
+	endpoint *Endpoint // nil for a Conn
+	host     *Host
+	account  *work.Account
+	links    queue.List[link]
+	errFull  error
+}
+
+// init readies a worker that polls up to hot links. Its budget is as the inbox's limit.
+func (w *worker) init(h *Host, hot, depth, budget int) {
+	w.host, w.depth = h, depth
+	w.engine.Init(hot, h.Spin)
+	w.inbox.Init(&w.engine, budget)
+	w.members.Init(&w.engine)
+}
+
+func (w *worker) countIn(a *work.Account) { w.account, w.inbox.Account = a, a }
+
+// turnAway unlocks and ends a call that has not begun, because of err or else its context.
+func (w *worker) turnAway(ctx context.Context, a *work.Account, k work.Kind, err error) error {
+	if err == nil {
+		err = errs.Context(ctx)
+	}
+	defer w.engine.Leave(nil)
+	return a.Failure(k, err)
+}
+
+var (
+	errOtherEndpoint = errs.New(nil, "get it from this endpoint", "Match.From is a peer of another endpoint")
+	errNoTags        = errs.New(errors.ErrUnsupported, "use an Endpoint", "a Conn has no tags")
+	errMisplaced     = errs.New(errors.ErrUnsupported, "post OpNotice on the Endpoint, OpRecv on either, and the rest on a Peer",
+		"this kind of operation does not belong here")
+)
+
+func (w *worker) checkRecv(b []byte, from *Peer) error {
+	switch {
+	case w.refusal != nil:
+		return w.refusal
+	case memory.Stale(b):
+		return work.ErrStale
+	case from != nil && from.endpoint != w.endpoint:
+		return errOtherEndpoint
+	}
+	return nil
+}
+
+func (w *worker) checkNotice() error {
+	if w.refusal != nil {
+		return w.refusal
+	} else if e := w.endpoint; e != nil {
+		return e.protocol.Notices(&w.host.Host)
+	}
+	return w.links.First().wire.Check(work.Request{Kind: work.Notice})
+}
+
+// begin matches a receive or lets it wait. One that names a peer whose link has ended dials
+// it again, so as not to wait for ever for a dead one.
+func (w *worker) begin(r *inbox.Receive, from *Peer) {
+	if !w.inbox.Begin(r) || from == nil || from.link == nil {
+		return
+	}
+	if from.link.state == open {
+		from.link.port.Source.Heat()
+	} else if _, err := from.connect(); err != nil {
+		r.Fail(err)
+	}
+}
+
+// finish unlocks, and returns the outcome of a receive that is done.
+func (w *worker) finish(r *inbox.Receive) work.Completion {
+	c := r.Result()
+	w.inbox.Free(r)
+	w.engine.Leave(nil)
+	return c
+}
+
+// direct returns the one link that is being polled, if a receive from a peer, or from anyone
+// if that is nil, is first in line for its next message.
+func (w *worker) direct(from *Peer) *link {
+	if s := w.engine.Only(); s != nil && w.inbox.Idle() {
+		if l := s.Owner().(*link); from == nil || from.link == l {
+			return l
+		}
+	}
+	return nil
+}
+
+// Recv receives the next message that fits a tag, from a peer or if that is nil from anyone.
+// It needs no record for as long as it is first in line and spinning.
+func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uint64) (int, uint64, *Peer, error) {
+	e, want := &w.engine, inbox.Match{From: from.base(), Tag: tag, Ignore: ignore}
+	e.Lock()
+	if err := w.checkRecv(b, from); err != nil || ctx.Err() != nil {
+		return 0, 0, nil, w.turnAway(ctx, w.account, work.Recv, err)
+	}
+	var r *inbox.Receive
+	begin := func() {
+		r = w.inbox.New(work.Recv, b, want, nil, 0)
+		w.begin(r, from)
+	}
+	n, step, l := 0, progress.Abandon, w.direct(from)
+	if l != nil {
+		l.port.Source.Begin()
+		n, tag, step = l.wire.TakeNow(want, b)
+	}
+	if step == progress.Idle {
+		e.Spin(ctx, nil, func() progress.Step {
+			if r == nil && w.direct(from) == l {
+				if n, tag, step = l.wire.TakeNow(want, b); step != progress.Abandon {
+					return step
+				}
+			}
+			if r == nil && w.checkRecv(b, from) != nil { // others have had the lock
+				return progress.Abandon
+			} else if r == nil {
+				begin()
+			}
+			return r.Poll(e, nil)
+		})
+	} else if step == progress.Abandon {
+		begin()
+		r.Await(ctx, e, nil)
+	}
+	if step == progress.Done {
+		e.Unlock()
+		return n, tag, l.peer, nil
+	}
+	if r == nil {
+		if err := w.checkRecv(b, from); err != nil {
+			return 0, 0, nil, w.turnAway(ctx, w.account, work.Recv, err)
+		}
+		begin()
+	}
+	r.Park(ctx, e, nil)
+	c := w.finish(r)
+	return c.N, c.Tag, PeerOf(c.From), c.Err
+}
+
+// RecvFunc receives into the buffer that pick returns for the message's size. Pick runs
+// without the lock, while the message is set aside for this call.
+func (w *worker) RecvFunc(ctx context.Context, pick func(size int) []byte, from *Peer, tag, ignore uint64) work.Completion {
+	for e, want := &w.engine, (inbox.Match{From: from.base(), Tag: tag, Ignore: ignore}); ; {
+		e.Lock()
+		if err := w.checkRecv(nil, from); err != nil || ctx.Err() != nil {
+			return work.Completion{Err: w.turnAway(ctx, w.account, work.Recv, err)}
+		}
+		r := w.inbox.New(work.Recv, nil, want, nil, 0)
+		r.Claim()
+		w.begin(r, from)
+		r.Await(ctx, e, nil)
+		m, c := r.Claimed(), w.finish(r)
+		if c.Err != nil {
+			return c
+		}
+		buf := pick(c.N)
+		e.Lock()
+		if err := w.checkRecv(buf, from); err != nil {
+			w.inbox.Unclaim(m)
+			return work.Completion{Err: w.turnAway(ctx, w.account, work.Recv, err)}
+		}
+		if r = w.inbox.Take(m, buf, want); r == nil {
+			e.Unlock()
+			continue
+		}
+		r.Await(ctx, e, nil)
+		if c = w.finish(r); !errors.Is(c.Err, inbox.ErrWithdrawn) {
+			return c
+		}
+	}
+}
+
+// WaitNotice returns the next notice.
+func (w *worker) WaitNotice(ctx context.Context) work.Completion {
+	w.engine.Lock()
+	if err := w.checkNotice(); err != nil || ctx.Err() != nil {
+		return work.Completion{Err: w.turnAway(ctx, w.account, work.Notice, err)}
+	}
+	r := w.inbox.New(work.Notice, nil, inbox.Match{}, nil, 0)
+	w.inbox.Begin(r)
+	r.Await(ctx, &w.engine, nil)
+	return w.finish(r)
+}

@@ -1,0 +1,224 @@
+// Package progress decides who drives a connection, and when.
+//
+// An Engine is one lock and the connections under it, its sources. Whoever holds the
+// lock does all the work that is ready. A caller that waits polls the sources itself.
+// While callers keep doing so, each source's progress goroutine stands by: nothing is
+// armed, so arriving data wakes no thread, and the goroutine only looks in once per
+// standbyTick. When a tick passes with no caller polling, or somebody parks, the source
+// is armed and its goroutine does the work as it arrives.
+//
+// Methods expect the lock to be held, unless they say otherwise. Those of an Engine
+// that take a source act on it, or if it is nil on all the hot ones.
+package progress
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft/weft/internal/wait"
+)
+
+const (
+	lockSpin = 10 * time.Microsecond
+	// sourcePatience is the number of empty polls after which a source is cooled.
+	sourcePatience = 256
+)
+
+// Engine is the lock of a Conn or an Endpoint. Its callers poll the few sources that
+// were lately busy, the hot ones. The others are always armed.
+type Engine struct {
+	mu   sync.Mutex
+	want atomic.Int32 // goroutines waiting for mu; a spinner lets go for them
+
+	only     *Source // the hot source, while there is just one
+	watchers int     // who wait for completions without polling
+	hot      HotSet[Source]
+	spinner  Spinner // for waits on several sources
+
+	// Of one poll:
+	enough  bool // a caller has what it came for
+	mayStop bool // the goroutine is sure to come by, so packets may be left with the provider
+	woke    bool // something has completed that another goroutine may be waiting for
+}
+
+// Init readies an engine that polls up to so many sources, and spins for so long.
+func (e *Engine) Init(hot int, spin time.Duration) {
+	countProcs()
+	e.hot.Init(hot, sourcePatience)
+	e.spinner = NewSpinner(spin)
+}
+
+// Lock takes the lock, asking a spinner for it if need be.
+func (e *Engine) Lock() {
+	if !e.mu.TryLock() {
+		e.lockSlow()
+	}
+}
+
+func (e *Engine) lockSlow() {
+	e.want.Add(1)
+	defer e.want.Add(-1)
+	if procs.Load() > 1 {
+		// The holder is most often a poll or a system call away from letting go.
+		for start := wait.Now(); wait.Now()-start < lockSpin; {
+			if e.mu.TryLock() {
+				return
+			}
+		}
+	}
+	e.mu.Lock()
+}
+
+// Unlock is for a call that has left no source anything to do.
+func (e *Engine) Unlock() { e.mu.Unlock() }
+
+// Leave unlocks at the end of any other call.
+func (e *Engine) Leave(s *Source) {
+	e.each(s, (*Source).Settle)
+	e.mu.Unlock()
+}
+
+func (e *Engine) each(s *Source, f func(*Source)) {
+	if s == nil {
+		s = e.only
+	}
+	if s != nil {
+		f(s)
+		return
+	}
+	for t := e.hot.Turn(); t.Next(); {
+		f(t.Item)
+	}
+}
+
+// share lets in the goroutines that are waiting for the lock.
+func (e *Engine) share() {
+	e.mu.Unlock()
+	for start := wait.Now(); e.want.Load() != 0; {
+		if procs.Load() == 1 || wait.Now()-start > lockSpin {
+			runtime.Gosched()
+			break
+		}
+	}
+	e.Lock()
+}
+
+// Only returns the hot source if there is just one, or nil.
+func (e *Engine) Only() *Source { return e.only }
+
+// Watch counts one more, or one fewer, who waits for a completion without polling.
+func (e *Engine) Watch(delta int) { e.watchers += delta }
+
+// Woke notes that another goroutine may now be able to go on.
+func (e *Engine) Woke() { e.woke = true }
+
+// Enough says whether the caller that is polling has what it came for.
+func (e *Engine) Enough(enough bool) { e.enough = enough }
+
+// More reports whether the current poll is to deliver another packet.
+func (e *Engine) More() bool { return !e.enough || !e.mayStop }
+
+// Begin is called by a caller that is about to poll.
+func (e *Engine) Begin(s *Source) { e.each(s, (*Source).Begin) }
+
+// Rest is called by a caller that is about to park.
+func (e *Engine) Rest(s *Source) { e.each(s, (*Source).rest) }
+
+// Poll is a caller's poll. Hot sources take turns at being first.
+func (e *Engine) Poll(s *Source) Step {
+	if s == nil {
+		s = e.only
+	}
+	step := Abandon
+	if s != nil && s.state == running {
+		step = moved(s.poll())
+	} else if s == nil {
+		for t := e.hot.Turn(); t.Next(); {
+			s := t.Item
+			busy := s.poll()
+			if step != Moved {
+				step = moved(busy)
+			}
+			if e.hot.Stale(&s.seat, busy) && e.hot.Len() > 1 {
+				s.cool()
+			}
+			if e.enough {
+				break
+			}
+		}
+	}
+	return step
+}
+
+// Spin calls poll until that is Done, and reports whether it came to be. If spinning has
+// not been paying it polls once. Others may have the lock between two polls.
+func (e *Engine) Spin(ctx context.Context, s *Source, poll func() Step) bool {
+	if s == nil {
+		s = e.only
+	}
+	if s == nil {
+		return e.spinner.Run(ctx, e, poll)
+	}
+	return s.spinner.Run(ctx, e, poll)
+}
+
+// Until waits, without the lock, for cond to hold under it. It is for closing, where
+// looking now and then keeps all cost off the data path.
+func (e *Engine) Until(cond func() bool) {
+	for pause := 20 * time.Microsecond; ; pause = min(2*pause, 5*time.Millisecond) {
+		e.Lock()
+		ok := cond()
+		if !ok {
+			e.each(nil, func(s *Source) { s.Round() })
+			ok = cond()
+		}
+		e.Leave(nil)
+		if ok {
+			return
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Heat has the engine's callers poll s, if there is room.
+func (s *Source) Heat() {
+	if !s.seat.Hot() {
+		s.heat()
+	}
+}
+
+func (s *Source) heat() {
+	if e := s.engine; s.state == running && e.hot.Add(s, &s.seat) {
+		e.only = e.hot.Only()
+	}
+}
+
+// Use is Heat for a source that a caller is using. Callers that never poll cool nothing,
+// so each use that finds no room counts against one of the hot sources.
+func (s *Source) Use() {
+	if s.seat.empty = 0; !s.seat.Hot() {
+		s.displace()
+	}
+}
+
+func (s *Source) displace() {
+	if hot := &s.engine.hot; hot.Full() {
+		t := hot.Turn()
+		t.Next()
+		t.Item.seat.empty += sourcePatience / 16
+		if hot.Stale(&t.Item.seat, false) {
+			t.Item.cool()
+		}
+	}
+	s.heat()
+}
+
+func (s *Source) cool() {
+	e := s.engine
+	e.hot.Remove(&s.seat)
+	e.only = e.hot.Only()
+	s.Settle()
+}

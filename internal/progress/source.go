@@ -1,0 +1,313 @@
+package progress
+
+import (
+	"context"
+	"time"
+
+	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/race"
+	"github.com/weft/weft/internal/wait"
+)
+
+const (
+	standbyTick = time.Millisecond
+	// takeOver is the number of waits after which a caller disarms a source.
+	takeOver = 4
+	// keepingUp is the number of polls in a tick from which the goroutine leaves all to the
+	// callers. They soon reach whatever is waiting, and it would only copy their messages aside.
+	keepingUp = 256
+)
+
+// Driver does a source's work.
+type Driver interface {
+	// Progress polls once, and sends all that can be sent. An error ends the source.
+	Progress() (provider.Activity, error)
+	// Transmit queues what can be sent. It returns the bytes queued since the last
+	// flush, and whether something had to stay behind.
+	Transmit() (queued int, more bool)
+	// Flush transmits, and starts all on its way.
+	Flush()
+	// Pending reports whether there is work that the last Arm did not know of.
+	Pending() bool
+	// Arm and Disarm are as a queue pair's.
+	Arm() bool
+	Disarm()
+	// Expects reports whether the peer's silence means that it is lost.
+	Expects() bool
+}
+
+// Owner is what a source is part of.
+type Owner interface {
+	// Fail ends the connection, and calls Stop.
+	Fail(cause error)
+	// Beat is called five times per timeout.
+	Beat()
+	// Stopped is called after Stop, without the lock, when the source's goroutine has gone.
+	Stopped()
+}
+
+type sourceState uint8
+
+const (
+	unstarted sourceState = iota
+	running
+	stopped
+)
+
+// Source is one connection under an engine.
+type Source struct {
+	engine *Engine
+	driver Driver
+	owner  Owner
+	seat   Seat
+	state  sourceState
+
+	armed      bool // the provider will wake the goroutine
+	standby    bool // a timer will
+	winding    bool // it is closing, and so has work that no caller waits for
+	armedWaits uint8
+	polls      uint              // by callers, since the goroutine last looked
+	seen       provider.Activity // since each kind was last asked for
+
+	spinner Spinner
+	kick    chan struct{}
+	cork
+	ticks
+}
+
+// Init readies a source, which does nothing until Start.
+func (s *Source) Init(e *Engine, d Driver, o Owner) {
+	*s = Source{engine: e, driver: d, owner: o, spinner: e.spinner, kick: make(chan struct{}, 1)}
+}
+
+// Start starts the source's ticks and its goroutine. The lifeline, if there is one,
+// carries nothing and ends the source when it ends.
+func (s *Source) Start(qp, lifeline provider.QP, timeout, peerTimeout time.Duration) {
+	s.state, s.coalesce = running, qp.Limits().Coalesce
+	s.spinner = Spinner{limit: s.spinner.limit, stride: 127}
+	if s.coalesce {
+		s.spinner.stride = 31 // each poll is a system call
+	}
+	s.Heat()
+	s.startTicks(timeout, peerTimeout)
+	go s.run(qp.Wake(), lifeline, s.spinner)
+}
+
+// Stop ends the source, and reports whether it had started, so that Stopped will follow.
+func (s *Source) Stop() (started bool) {
+	if started = s.state == running; started {
+		s.timer.Stop()
+	}
+	s.state, s.armed, s.corked = stopped, false, false
+	s.cool()
+	s.Kick()
+	return started
+}
+
+// Engine returns the source's engine. It needs no lock.
+func (s *Source) Engine() *Engine { return s.engine }
+
+// Owner returns the source's owner.
+func (s *Source) Owner() Owner { return s.owner }
+
+// Running reports whether the source has started, and not stopped.
+func (s *Source) Running() bool { return s.state == running }
+
+// Wind keeps the source armed from now on, for closing.
+func (s *Source) Wind() { s.winding = true }
+
+// Note records what a poll has done.
+func (s *Source) Note(a provider.Activity) { s.seen |= a }
+
+// Kick has the goroutine look soon. It needs no lock, and may be called from a sink.
+func (s *Source) Kick() { wait.Signal(s.kick) }
+
+// Round polls once, leaving nothing behind, and reports whether anything moved.
+func (s *Source) Round() bool {
+	if s.state != running {
+		return false
+	}
+	did, err := s.driver.Progress()
+	s.seen, s.corked = s.seen|did, false
+	if err != nil {
+		s.owner.Fail(err)
+	}
+	return did != 0 || err != nil
+}
+
+// Drain takes what arrived before an end, but not for ever from a peer that lives on.
+func (s *Source) Drain() {
+	for i := 0; i < 1<<16 && s.Round(); i++ {
+	}
+}
+
+// poll is a round made by a caller.
+func (s *Source) poll() bool {
+	e := s.engine
+	s.polls++
+	e.enough, e.mayStop = false, !s.armed && !s.watched()
+	did := s.Round()
+	e.mayStop = false
+	return did
+}
+
+// Polled is for a caller that has looked for a message by itself.
+func (s *Source) Polled() { s.polls++ }
+
+// watched reports whether somebody who is not polling waits for this source.
+func (s *Source) watched() bool { return s.engine.watchers > 0 || s.winding || !s.seat.Hot() }
+
+// handOff makes sure that the goroutine runs as soon as there is work.
+func (s *Source) handOff() {
+	if s.state == running {
+		s.armedWaits = 0
+		if s.armed = s.driver.Arm(); !s.armed {
+			s.Kick()
+		}
+	}
+}
+
+func (s *Source) rest() {
+	if s.corked {
+		s.Flush()
+	}
+	s.polls = 0
+	s.handOff()
+}
+
+// Begin is called by a caller that is about to poll.
+func (s *Source) Begin() {
+	if s.calls = 0; s.armed || s.corked {
+		s.reclaim()
+	}
+}
+
+// reclaim lets a caller that keeps coming back take the source over from its goroutine.
+func (s *Source) reclaim() {
+	if s.corked {
+		s.Flush()
+	}
+	if !s.armed || s.watched() {
+		return
+	}
+	if s.armedWaits++; s.armedWaits >= takeOver {
+		s.driver.Disarm()
+		s.armed, s.polls = false, s.polls+1
+		s.Kick()
+	}
+}
+
+// Settle leaves no work without someone to do it.
+func (s *Source) Settle() {
+	if !s.corked && (s.armed && s.driver.Pending() || !s.armed && s.watched()) {
+		s.handOff()
+	}
+}
+
+// Flush sends what there is to send.
+func (s *Source) Flush() {
+	if s.corked = false; s.state == running {
+		s.driver.Flush()
+	}
+}
+
+// run is the progress goroutine, which drives the source whenever no caller does.
+func (s *Source) run(wake <-chan struct{}, lifeline provider.QP, spinner Spinner) {
+	tick := race.NewTimer(standbyTick)
+	defer tick.Stop()
+	var life <-chan struct{}
+	if lifeline != nil {
+		life = lifeline.Wake()
+	}
+	for checkLife := life != nil; ; {
+		s.engine.Lock()
+		if checkLife {
+			s.checkLifeline(lifeline)
+		}
+		s.attend(&spinner)
+		standby, state := s.standby, s.state
+		s.engine.Unlock()
+		if state == stopped {
+			s.owner.Stopped() // not deferred: after a panic it would wait for ever for the lock
+			return
+		}
+		if standby {
+			tick.Reset(standbyTick)
+		} else {
+			tick.Stop()
+		}
+		checkLife = false
+		select {
+		case <-wake:
+		case <-s.kick:
+		case <-tick.C:
+		case <-life:
+			checkLife = true
+		}
+	}
+}
+
+func (s *Source) checkLifeline(lifeline provider.QP) {
+	for s.state == running {
+		if _, err := lifeline.Poll(); err != nil {
+			s.Drain()
+			s.owner.Fail(err)
+		} else if lifeline.Arm() {
+			return
+		} else if s.engine.want.Load() != 0 {
+			s.engine.share()
+		}
+	}
+}
+
+// attend works until the goroutine can stand by, or the source is armed.
+func (s *Source) attend(spinner *Spinner) {
+	e := s.engine
+	s.armed, s.standby = false, false
+	s.checkCork()
+	for {
+		polls := s.polls
+		s.polls, e.woke, s.seen = 0, false, s.seen&^provider.Served
+		if polls < keepingUp || s.watched() {
+			s.Round()
+		}
+		if s.Flush(); s.seen&provider.Served != 0 && !e.woke {
+			s.serve(spinner)
+			polls = s.polls
+		}
+		switch {
+		case s.state != running:
+			return
+		case polls > 0 && !s.watched():
+			s.standby = true
+			s.driver.Disarm()
+			return
+		case s.driver.Arm():
+			s.armed, s.armedWaits = true, 0
+			return
+		case e.want.Load() != 0:
+			e.share()
+		case e.woke:
+			yield(e) // whoever was woken is next in line for this very processor
+		}
+	}
+}
+
+// serve spins for more of the peer's one-sided operations, until a caller shows up.
+func (s *Source) serve(spinner *Spinner) {
+	first := true
+	spinner.Run(context.Background(), s.engine, func() Step {
+		if first { // the round just made
+			first = false
+			return Idle
+		} else if s.polls > 0 || s.engine.woke || s.state != running {
+			return Abandon
+		}
+		s.seen &^= provider.Served
+		did := s.Round()
+		if s.seen&provider.Served != 0 {
+			spinner.won()
+		}
+		return moved(did)
+	})
+}

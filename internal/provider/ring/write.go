@@ -1,0 +1,108 @@
+package ring
+
+import (
+	"encoding/binary"
+	"math"
+	"unsafe"
+)
+
+type writer struct {
+	pos      uint64
+	limit    uint64 // records may end here without a closer look
+	read     uint64 // the peer's position, when last looked at
+	reserved int
+	refused  int  // one more than the length of the record that last found no room
+	news     bool // records have been published since the last Flush
+}
+
+// Put sends a message of up to MaxRecord less 8 bytes, or reports that there is no room.
+func (r *Ring) Put(tag uint64, b []byte) bool {
+	kind, n := Message, len(b)
+	if tag != 0 {
+		kind, n = Tagged, n+8
+	}
+	if after(r.pos, n) > r.limit && !r.tryRoom(n) {
+		return false
+	}
+	record := r.record(n)
+	if tag != 0 {
+		binary.LittleEndian.PutUint64(record, tag)
+	}
+	copy(record[n-len(b):], b)
+	r.publish(kind, n, after(r.pos, n))
+	r.ring(math.MaxUint64)
+	return true
+}
+
+// Reserve returns room for a Packet of up to MaxRecord bytes, or nil.
+func (r *Ring) Reserve(n int) []byte {
+	if after(r.pos, n) > r.limit && !r.tryRoom(n) {
+		return nil
+	}
+	r.reserved = n
+	return r.record(n)
+}
+
+// Commit publishes the packet just reserved. A peer that is asleep hears of it at Flush.
+func (r *Ring) Commit() {
+	r.publish(Packet, r.reserved, after(r.pos, r.reserved))
+	r.news = true
+}
+
+// Flush wakes the peer for what has been committed, and reports whether there was anything.
+func (r *Ring) Flush() (news bool) {
+	if news = r.news; news {
+		r.news = false
+		r.ring(math.MaxUint64)
+	}
+	return news
+}
+
+// record returns the n bytes after the next header, for which there is room.
+func (r *Ring) record(n int) []byte {
+	return unsafe.Slice((*byte)(r.mine.at(r.pos+headerSize)), n)
+}
+
+func (r *Ring) tryRoom(n int) bool {
+	ok := r.makeRoom(n)
+	if !ok {
+		r.refused = n + 1
+	}
+	return ok
+}
+
+// makeRoom moves the limit past a record of n bytes if it can, wrapping if need be.
+func (r *Ring) makeRoom(n int) bool {
+	if r.damaged {
+		return false
+	}
+	read := r.theirs.Read.Load()
+	if read < r.read || read > r.pos {
+		r.Stop()
+		return false
+	}
+	r.read = read
+	// One line stays free, so that the place of the next header is never in use.
+	free, at, size := read+Size-line, r.pos%Size, after(r.pos, n)-r.pos
+	lapEnd := r.pos - at + Size
+	short := size <= shortLap/4 && at+size > shortLap && r.pos-read <= 2*tellEvery
+	if (short || r.pos+size > lapEnd) && after(lapEnd, n) <= free {
+		r.publish(None, 0, lapEnd)
+		at, size, lapEnd, r.news = 0, after(0, n), lapEnd+Size, true
+	}
+	r.limit = min(free, lapEnd, r.pos+max(size, shortLap-at%shortLap))
+	return r.pos+size <= r.limit
+}
+
+// publish completes the record at the writer's position; the next will be at next.
+func (r *Ring) publish(kind Kind, n int, next uint64) {
+	if h := r.mine.header(next); fresh(h.Load(), next) {
+		h.Store(0)
+	}
+	r.order.Release()
+	r.mine.header(r.pos).Store(stamp(r.pos) | uint64(kind)<<kindShift | uint64(n))
+	r.pos = next
+}
+
+// Copy fills reserved room.
+func (r *Ring) Copy(room, b []byte) { copy(room, b) }

@@ -1,0 +1,175 @@
+package native
+
+import (
+	"errors"
+	"io"
+	"maps"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/work"
+)
+
+// The side that closes says Closing, finishes its operations and says Bye. The other side
+// then finishes its own and says Bye too. A side hangs up only when a Bye says that its own
+// was heard, so that no reset can overtake its words; if the two cross, each is answered
+// with another.
+type closing struct {
+	mine, theirs farewell
+	sweep        bool // sends that the peer will not take are yet to be failed
+	askedCount   bool // the peer has been asked for its last count of arrivals
+}
+
+// farewell is how far one side has come in saying goodbye.
+type farewell uint8
+
+const (
+	silent   farewell = iota
+	saidBye           // before it had heard the other's
+	answered          // after
+)
+
+// tally is what Close has to report. Each side counts the packets that it has acted on, up
+// to the first that it had to throw away, and tells the other.
+type tally struct {
+	sent        uint64 // packets
+	relied      uint64 // how many must arrive for all that completed at Sent to be there
+	peerArrived uint64
+	arrived     uint64
+	firstLoss   uint64 // counted from 1; 0: none
+	beforeHole  uint64 // acted, when the last message began while no other was partial
+	vouched     uint64 // the count last told
+	loose       looseWrites
+}
+
+// discarded notes that the packet that is arriving is thrown away.
+func (t *tally) discarded() {
+	if t.firstLoss == 0 {
+		t.firstLoss = t.arrived + 1
+	}
+}
+
+func (t *tally) acted() uint64 {
+	if t.firstLoss > 0 {
+		return t.firstLoss - 1
+	}
+	return t.arrived
+}
+
+// arrivals returns the count to tell the peer. It does not overtake a Refuse, and on a Conn
+// it stops at a partial message, since those behind that would be lost with it.
+func (w *Wire) arrivals() uint64 {
+	switch {
+	case w.control.Len() > 0:
+	case w.Inbox.Ordered() && !w.Inbox.Whole():
+		w.vouched = w.beforeHole
+	default:
+		w.vouched = w.acted()
+	}
+	return w.vouched
+}
+
+func (w *Wire) Lost() error {
+	switch {
+	case w.Dropped != nil || w.relied <= w.peerArrived:
+		return w.Dropped
+	case w.InTheWay&wire.Unwanted != 0:
+		return errs.ErrPeerClosed
+	}
+	return w.Cause
+}
+
+func (w *Wire) Shut() {
+	w.Port.Shut()
+	w.reply(packet.Packet{Type: packet.Closing})
+}
+
+func (w *Wire) gotClosing() {
+	w.InTheWay |= wire.Unwanted | wire.Due
+	w.sweep = true
+}
+
+// sweepSends fails the sends that a closing peer will not receive.
+func (w *Wire) sweepSends() {
+	w.sweep = false
+	for o := range w.All() {
+		// One that awaits Taken may be on its way into a receive, so it waits for Bye.
+		if o.Kind == work.Send && !w.Withdraw(o, errs.ErrPeerClosed) && o.Stage == wire.AwaitTaken && (w.theirs != silent || w.Inbox.Shut) {
+			w.Finish(o, errs.ErrPeerClosed)
+		}
+	}
+}
+
+// sayBye says Bye once all of this side's operations are done.
+func (w *Wire) sayBye() {
+	p, next := packet.Packet{Type: packet.Bye}, saidBye
+	if w.theirs != silent {
+		p.Flags, next = packet.FlagHeard, answered
+	}
+	if w.mine == next || w.Finished() || w.Busy() || w.control.Len() > 0 || w.ackDue || next == answered && w.awaitsCount() {
+		return
+	}
+	if p.W[0] = w.arrivals(); w.emit(&p, nil) {
+		w.mine = next
+	}
+}
+
+// awaitsCount reports whether the peer has yet to say that all has arrived. The Bye that
+// lets it hang up must wait for that, since hanging up can lose its last words.
+func (w *Wire) awaitsCount() bool {
+	if w.relied > w.peerArrived && !w.askedCount {
+		if w.askedCount = w.askForAck(); !w.askedCount {
+			return true
+		}
+	}
+	return w.askedCount && w.acked != w.ackSeq
+}
+
+func (w *Wire) gotBye(p *packet.Packet) {
+	if w.theirs, w.peerArrived = saidBye, p.W[0]; w.mine != silent && p.Flags&packet.FlagHeard != 0 {
+		w.theirs = answered
+	}
+	w.gotClosing()
+	w.Freed() // for its count of arrivals
+	w.Link.PeerClosed()
+}
+
+func (w *Wire) Finished() bool { return w.theirs == answered }
+
+func (w *Wire) Explain(cause error) error {
+	switch {
+	case w.theirs != silent && !w.Inbox.Shut:
+		return errs.ErrPeerClosed
+	case errors.Is(cause, io.EOF):
+		// Without a Bye this is not the end of the stream, and must not look like it.
+		return errs.New(errs.ErrPeerLost, "it has exited, crashed or called Abort; dial again",
+			"peer lost: it hung up without closing the connection")
+	}
+	return cause
+}
+
+// looseWrites knows, by region, how many packets must arrive for the writes that
+// completed at Sent to be there. A refusal of one of those is for Close to report.
+type looseWrites struct {
+	key    uint32 // the region last written, which needs no map
+	until  uint64
+	others map[uint32]uint64
+}
+
+func (w *looseWrites) add(key uint32, until, arrived uint64) {
+	if key != w.key && w.until > arrived {
+		queue.Put(&w.others, w.key, w.until)
+	}
+	w.key, w.until = key, until
+}
+
+func (w *looseWrites) unconfirmed(key uint32, arrived uint64) bool {
+	return key == w.key && w.until > arrived || w.others[key] > arrived
+}
+
+// forget drops what has been confirmed.
+func (w *looseWrites) forget(arrived uint64) {
+	maps.DeleteFunc(w.others, func(_ uint32, until uint64) bool { return until <= arrived })
+}

@@ -1,0 +1,324 @@
+package native
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/inbox"
+	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/work"
+)
+
+const (
+	// maxSmall is the longest message that goes as one packet.
+	maxSmall = provider.MinPacket - packet.HeaderSize - 8
+	// After a buffer could not be lent, so many long messages come as packets without a try.
+	lendPause = 16
+)
+
+// A small message is one packet. A longer one is a Start and then its head, up to
+// Info.Eager bytes, which the receiver buffers if it must. The rest waits for the
+// receiver's Want; sending the head hides that round trip.
+type messages struct {
+	bodies  queue.List[wire.Op] // long sends that have found their receive
+	current *inbox.Message      // whose head is arriving
+	placing *wire.Op            // what the provider is putting a piece of in place; nil for a head
+	placed  int
+	pause   int
+}
+
+func (w *Wire) SendNow(tag uint64, b []byte) wire.Sent {
+	cost := len(b) + inbox.MessageCost
+	if w.InTheWay != 0 || len(b) > w.small || cost > w.credit {
+		return wire.NotSent
+	}
+	sent := w.put(tag, b)
+	if sent != wire.NotSent {
+		w.credit, w.relied = w.credit-cost, w.sent
+		w.Account.Done[work.Send].Add(len(b))
+	}
+	return sent
+}
+
+// put queues a small message that needs no answer.
+func (w *Wire) put(tag uint64, b []byte) wire.Sent {
+	if w.ring == nil {
+		return w.putPacket(tag, b)
+	} else if !w.ring.Put(tag, b) {
+		w.NoRoom = true
+		return wire.NotSent
+	}
+	w.sent++
+	return wire.Gone
+}
+
+func (w *Wire) putPacket(tag uint64, b []byte) wire.Sent {
+	typ, start := packet.Message, packet.HeaderSize
+	if tag != 0 {
+		typ, start = packet.Tagged, packet.HeaderSize+8
+	}
+	p := w.reserve(start+len(b), 1)
+	if p == nil {
+		return wire.NotSent
+	}
+	if packet.PutHeader(p, typ, 0, w.returnReceives(), 0); tag != 0 {
+		binary.LittleEndian.PutUint64(p[packet.HeaderSize:], tag)
+	}
+	copy(p[start:], b)
+	w.QP.Commit()
+	return wire.Held
+}
+
+func (w *Wire) stepMessages() (moved bool) {
+	if o := w.bodies.First(); o != nil {
+		moved = w.issueBody(o)
+	}
+	if o := w.Messages.First(); o != nil {
+		moved = w.issueHead(o) || moved
+	}
+	if o := w.fetches.First(); o != nil {
+		moved = w.fetch(o) || moved
+	}
+	return moved
+}
+
+// issueHead queues the next packet of the send at the front of Messages.
+func (w *Wire) issueHead(o *wire.Op) bool {
+	if o.Stage == wire.Queued && !w.announce(o) {
+		return false
+	} else if o.Off < o.Head && !w.emitPiece(&packet.Packet{Type: packet.Head, W: [4]uint64{uint64(o.Off)}}, o, o.Head) {
+		return false
+	}
+	switch {
+	case o.Off < o.Head:
+	case o.Head == len(o.Buf):
+		w.sentAll(o)
+	case o.Wanted:
+		o.MoveTo(&w.bodies, wire.Moving)
+	default:
+		o.MoveTo(nil, wire.AwaitWant)
+	}
+	return true
+}
+
+// announce queues a message's first packet.
+func (w *Wire) announce(o *wire.Op) bool {
+	if o.Head, o.Region = min(len(o.Buf), w.Info.Eager), w.mappable(o.Buf); o.Region != nil {
+		o.Head = 0
+	}
+	if o.Head+inbox.MessageCost > w.credit {
+		w.Stall(o)
+		if !w.Inbox.Ordered() && w.blockedAt != w.credit+1 && w.emit(&packet.Packet{Type: packet.Blocked}, nil) {
+			w.blockedAt = w.credit + 1
+		}
+		return false
+	}
+	p, payload := packet.Packet{Type: packet.Start, ID: o.ID, W: [4]uint64{uint64(len(o.Buf)), uint64(o.Head), o.Tag}}, []byte(nil)
+	if o.Level == work.Delivered {
+		p.Flags = packet.FlagConfirm
+	}
+	if len(o.Buf) <= w.small {
+		p.Type, p.W[0], payload = packet.Tagged, o.Tag, o.Buf
+		if o.Tag == 0 {
+			p.Type = packet.Message
+		}
+	}
+	if p.Type != packet.Start && p.Flags == 0 {
+		if w.put(o.Tag, o.Buf) == wire.NotSent {
+			return false
+		}
+		w.Queued++ // it has moved, even if there is nothing to flush
+	} else if !w.emit(&p, payload) {
+		return false
+	}
+	w.credit -= o.Head + inbox.MessageCost
+	o.Stage, o.Off = wire.Moving, len(payload)
+	return true
+}
+
+func (w *Wire) sentAll(o *wire.Op) {
+	if o.Level == work.Delivered {
+		o.MoveTo(nil, wire.AwaitTaken)
+		return
+	}
+	if o.Stage != wire.AwaitFetched { // that has arrived
+		w.relied = max(w.relied, w.sent)
+	}
+	w.Finish(o, nil)
+}
+
+func (w *Wire) gotWant(p *packet.Packet) {
+	o := w.Op(p.ID)
+	if o == nil || o.Kind != work.Send || o.Stage == wire.Finished {
+		return // withdrawn meanwhile
+	}
+	if o.Wanted || o.Stage == wire.Queued || len(o.Buf) == o.Head || p.W[1] > uint64(len(o.Buf)) {
+		w.abuse("it asked for data that was not offered")
+		return
+	}
+	o.Wanted, o.Direct = true, p.Flags&packet.FlagDirect != 0
+	o.PeerOp, o.End = uint32(p.W[0]), int(p.W[1])
+	o.Target = provider.Target{Addr: p.W[2] - uint64(o.Head), Key: uint32(p.W[3])}
+	if o.Stage == wire.AwaitWant {
+		o.MoveTo(&w.bodies, wire.Moving)
+		w.Wake()
+	}
+}
+
+// issueBody queues the next piece of the send at the front of bodies.
+func (w *Wire) issueBody(o *wire.Op) bool {
+	switch {
+	case o.Off < o.End && o.Region != nil:
+		return w.issueSource(o)
+	case o.Off < o.End && o.Direct:
+		return w.PostPiece(o, provider.Write, o.Target)
+	case o.Off < o.End:
+		if !w.emitPiece(&packet.Packet{Type: packet.Fill, ID: o.PeerOp, W: [4]uint64{uint64(o.Off)}}, o, o.End) {
+			return false
+		}
+		if o.Off < o.End {
+			return true
+		}
+	case (o.Direct || o.End <= o.Head) && !w.emit(&packet.Packet{Type: packet.Filled, ID: o.PeerOp}, nil):
+		return false
+	}
+	w.sentAll(o)
+	return true
+}
+
+// What follows is the receiver's side.
+
+// admit checks a message against the peer's credit.
+func (w *Wire) admit(head int) bool {
+	if !w.Inbox.Allows(head) {
+		w.abuse("it sent messages beyond its credit")
+		return false
+	}
+	w.Inbox.Unblock()
+	return true
+}
+
+func (w *Wire) gotMessage(tag uint64, b []byte, id uint32, confirm bool) {
+	if w.admit(len(b)) {
+		if w.Inbox.Shut && !confirm {
+			w.discarded()
+		}
+		w.Inbox.Deliver(tag, b, id, confirm)
+	}
+}
+
+func (w *Wire) Taken(id uint32) { w.reply(packet.Packet{Type: packet.Taken, ID: id}) }
+
+func (w *Wire) gotStart(p *packet.Packet) {
+	size, head := p.W[0], p.W[1]
+	if w.current != nil || w.Inbox.Partial(p.ID) != nil || size > math.MaxInt || head > size || size == 0 || head == 0 && w.shared == nil {
+		w.abuse("it began a message wrongly")
+		return
+	}
+	if !w.admit(int(head)) {
+		return
+	}
+	if w.Inbox.Whole() {
+		w.beforeHole = w.acted()
+	}
+	if m := w.Inbox.Start(p.W[2], int(size), int(head), p.ID, p.Flags&packet.FlagConfirm != 0); head > 0 {
+		w.current = m
+	}
+}
+
+// headRoom returns where the next n bytes of the current head belong. It is shorter than n
+// if the receive's buffer is.
+func (w *Wire) headRoom(off uint64, n int) (b []byte, ok bool) {
+	if m := w.current; m != nil {
+		if got, head := m.Head(); off == uint64(got) && n <= head-got {
+			return m.Room(n), true
+		}
+	}
+	w.abuse("it sent data that belongs to no message")
+	return nil, false
+}
+
+func (w *Wire) gotHead(n int) {
+	m := w.current
+	if got, head := m.Head(); got+n == head {
+		if w.current = nil; w.Inbox.Shut && head == m.Size() && !m.Matched() && !m.Confirmed() {
+			w.discarded()
+		}
+	}
+	m.Got(n)
+}
+
+func (w *Wire) Fetch(m *inbox.Message) {
+	o := w.Transfer(m)
+	w.reply(packet.Packet{Type: packet.Want, Receives: unprepared, ID: m.ID, W: [4]uint64{uint64(o.ID), uint64(o.End)}})
+}
+
+func (w *Wire) Forget(m *inbox.Message) {
+	o := w.Op(m.Transfer)
+	if o.Direct {
+		w.lender.Hide(o.Target)
+	}
+	w.Drop(o)
+	w.WakeIf(w.InTheWay&wire.Ending != 0) // closing may have been waiting for it
+}
+
+// lend lets the sender write the rest of a long message straight to its receive, if that
+// beats packets.
+func (w *Wire) lend(want *packet.Packet) {
+	o := w.Op(uint32(want.W[0]))
+	if w.lender == nil || o == nil || o.Off != o.Head || o.End-o.Off < max(w.Limits.LendFrom, 1) {
+		return
+	}
+	if w.pause > 0 {
+		w.pause--
+		return
+	}
+	t, err := w.lender.Lend(o.Buf[o.Off:], memory.Write)
+	if o.Direct, o.Target = err == nil, t; o.Direct {
+		want.Flags, want.W[2], want.W[3] = packet.FlagDirect, t.Addr, uint64(t.Key)
+	} else if errors.Is(err, errs.ErrMemlock) {
+		w.pause = lendPause
+	}
+}
+
+// fillRoom returns the transfer or hosted read that the next n bytes belong to.
+func (w *Wire) fillRoom(id uint32, off uint64, n int) *wire.Op {
+	o := w.Op(id)
+	if o == nil || o.Message == nil && (o.Kind != work.Read || o.Stage != wire.AwaitResult) || off != uint64(o.Off) || n > o.End-o.Off {
+		w.abuse("it sent data that nothing asked for")
+		return nil
+	}
+	return o
+}
+
+func (w *Wire) gotFill(o *wire.Op, n int) {
+	if o.Message == nil {
+		o.Off += n
+	} else if o.Advance(n); o.Off >= o.End {
+		o.Message.Filled()
+	}
+}
+
+func (w *Wire) gotFilled(id uint32) {
+	o := w.Op(id)
+	if o == nil || o.Message == nil || !o.Direct && o.Off < o.End {
+		w.abuse("it filled a buffer that was not offered")
+		return
+	}
+	w.gotFill(o, o.End-o.Off)
+}
+
+func (w *Wire) gotWithdraw(id uint32) {
+	if m := w.Inbox.Partial(id); m != nil {
+		if w.current == m {
+			w.current = nil
+		}
+		w.Inbox.Withdraw(m)
+	}
+}

@@ -1,0 +1,171 @@
+// Package native is weft's own wire: credits, long messages, notices, acknowledgements and
+// closing, and whatever a provider lacks. docs/wire.md describes it.
+//
+// It asks a queue pair what it can do, never what it is called, and emulates the rest:
+// counted receives, hosted regions, atomics and acknowledgements.
+package native
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/provider/ring"
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/work"
+)
+
+// Protocol is weft's wire, for a Conn or an Endpoint.
+type Protocol struct{}
+
+func (Protocol) Method() handshake.Method      { return handshake.Weft }
+func (Protocol) New() wire.Wire                { return new(Wire) }
+func (Protocol) Notices(*handshake.Host) error { return nil }
+
+func (Protocol) Dial(ctx context.Context, h *handshake.Host, addr netip.AddrPort, o handshake.Options, me handshake.Identity) (*handshake.Terms, error) {
+	o.Endpoint = &me
+	return h.Dial(ctx, addr.String(), o)
+}
+
+// Identify lets the dial of the endpoint with the higher id survive.
+func (Protocol) Identify(c *handshake.Candidate, me handshake.Identity) (wire.Caller, error) {
+	id := c.Endpoint
+	return wire.Caller{Identity: *id, Addr: netip.AddrPortFrom(handshake.AddrPort(c.Remote).Addr(), id.Port), Rank: cmp.Compare(id.ID, me.ID)}, nil
+}
+
+func (Protocol) Accept(ctx context.Context, c *handshake.Candidate, me handshake.Identity) (*handshake.Terms, error) {
+	return c.Accept(ctx, nil, &me)
+}
+
+func (Protocol) Reject(ctx context.Context, c *handshake.Candidate, reason error) {
+	c.Reject(ctx, handshake.Reason(reason))
+}
+
+// Wire is one connection.
+type Wire struct {
+	ring   *ring.Ring // nil unless the queue pair is Shared
+	small  int        // the longest message that goes as one packet
+	credit int        // bytes of messages that the peer will still buffer
+	tally
+	wire.Port
+
+	shared   provider.Shared
+	gatherer provider.Gatherer
+	granter  provider.Granter
+	lender   provider.Lender
+	peerID   uint64 // its domain
+
+	control      queue.Ring[packet.Packet]
+	slots        int // packets that the peer has receives for
+	countSlots   bool
+	owedReceives int
+	creditDue    bool
+	blockedAt    int // one more than credit, if Blocked has been said since that changed
+
+	messages
+	mapped
+	access
+	routing
+	serving
+	closing
+}
+
+func (w *Wire) Attach(t *handshake.Terms) {
+	w.Bind(t, w)
+	w.gatherer, _ = t.QP.(provider.Gatherer)
+	w.granter, _ = t.QP.(provider.Granter)
+	w.lender, _ = t.QP.(provider.Lender)
+	if w.shared, _ = t.QP.(provider.Shared); w.shared != nil {
+		w.ring = w.shared.Ring()
+	}
+	w.Limits.MaxPacket, w.peerID, w.driver = t.MaxPacket, t.PeerID, w
+	w.Info.Eager = min(max(w.Limits.Eager, 1), t.PeerWindow/4)
+	w.small = min(maxSmall, w.Info.Eager)
+	w.credit, w.noticeCredit = t.PeerWindow, t.PeerNotices
+	w.slots, w.countSlots = t.PeerReceives, t.PeerReceives > 0
+	for o := range w.All() {
+		if o.Kind != work.Send && o.Remote.Domain != w.peerID {
+			w.Finish(o, errOtherDomain)
+		}
+	}
+}
+
+var errOtherDomain = errs.New(errs.ErrAccess, "get a new RemoteRegion from this peer",
+	"access refused: the RemoteRegion belongs to another domain, or to this peer before it restarted")
+
+func (w *Wire) Check(r work.Request) error {
+	switch far := &r.Remote; {
+	case r.Kind.Needs() == 0 || !far.Known:
+	case far.Domain == 0:
+		return errs.New(errs.ErrAccess, "between weft programs, pass the result of Region.Remote",
+			"access refused: the RemoteRegion came from NewRemoteRegion, which is for foreign wires")
+	case far.Domain != w.peerID && w.QP != nil:
+		return errOtherDomain
+	}
+	return r.CheckRemote()
+}
+
+// Step queues the control packets first, and then a piece from each list.
+func (w *Wire) Step() bool {
+	if w.sweep {
+		w.sweepSends()
+	}
+	if !w.sendControl() {
+		return false
+	}
+	moved := w.stepAccess()
+	if !w.NoRoom { // bulk data must not take the room that those are waiting for
+		moved = w.stepMessages() || moved
+		moved = w.serveRead() || moved
+	}
+	if !moved && w.InTheWay&wire.Ending != 0 {
+		w.sayBye()
+	}
+	return moved
+}
+
+func (w *Wire) Withdraw(o *wire.Op, cause error) bool {
+	switch {
+	case o.Stage == wire.AwaitNotice:
+		cause = errs.New(nil, "", "the data was written and the notice not sent: %w", cause)
+	case o.Kind == work.Send && !o.Wanted && (o.Stage == wire.AwaitWant || o.Stage == wire.Moving):
+		w.reply(packet.Packet{Type: packet.Withdraw, ID: o.ID})
+		w.Keep(o)
+	default:
+		return w.Port.Withdraw(o, cause)
+	}
+	w.Finish(o, cause)
+	return true
+}
+
+// Expects is always true, since the peer sends heartbeats.
+func (*Wire) Expects() bool { return true }
+
+// Beat sends a heartbeat.
+func (w *Wire) Beat() {
+	w.Port.Beat()
+	w.control.Trim()
+	w.reads.Trim()
+	w.loose.forget(w.peerArrived)
+	w.Freed()
+	w.Source.Flush()
+}
+
+func (w *Wire) End(cause error) {
+	w.Port.End(cause)
+	w.ring, w.routing, w.mapped, w.current = nil, routing{}, mapped{}, nil
+	w.control, w.reads = queue.Ring[packet.Packet]{}, queue.Ring[hostedRead]{}
+}
+
+// abuse ends the connection because the peer broke the protocol.
+func (w *Wire) abuse(what string) {
+	if !w.Broken() {
+		w.Break(errs.New(errs.ErrWire, "check that the peer is a weft program and that nothing alters the traffic",
+			"the peer broke weft's protocol: %s", what))
+	}
+}

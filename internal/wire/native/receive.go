@@ -1,0 +1,199 @@
+package native
+
+import (
+	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/inbox"
+	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/progress"
+	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/provider/ring"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/work"
+)
+
+// Progress pulls packets from the ring, if there is one. Any other queue pair delivers them.
+func (w *Wire) Progress() (provider.Activity, error) {
+	if w.ring == nil {
+		return w.Port.Progress()
+	}
+	b, tag, kind := w.ring.Peek()
+	if kind == ring.None {
+		return w.Proceed(0, w.shared.Check())
+	}
+	for budget := ring.Size; kind != ring.None; b, tag, kind = w.ring.Peek() {
+		if kind == ring.Packet {
+			w.Packet(b)
+		} else {
+			w.gotMessage(tag, b, 0, false)
+			w.arrived++
+		}
+		w.ring.Skip()
+		if budget -= len(b) + 64; budget <= 0 || !w.More() {
+			break
+		}
+	}
+	return w.Proceed(provider.Moved|provider.Heard, nil)
+}
+
+func (w *Wire) TakeNow(want inbox.Match, buf []byte) (int, uint64, progress.Step) {
+	if w.ring == nil || w.InTheWay&(wire.Due|wire.Ending) != 0 {
+		return 0, 0, progress.Abandon
+	}
+	w.Source.Polled()
+	b, tag, kind := w.ring.Peek()
+	if kind == ring.None {
+		return 0, 0, progress.Idle
+	} else if kind == ring.Packet || !w.Inbox.Takes(&want, buf, tag, len(b)) {
+		return 0, 0, progress.Abandon
+	}
+	n := copy(buf, b)
+	w.ring.Skip()
+	w.arrived++
+	if w.Source.Note(provider.Heard); w.InTheWay&wire.Due != 0 {
+		w.Hurry()
+	}
+	return n, tag, progress.Done
+}
+
+// count does the accounting for any packet.
+func (w *Wire) count(p *packet.Packet) {
+	if w.Limits.Receives > 0 {
+		if w.owedReceives++; w.receivesDue() {
+			w.Freed()
+		}
+	}
+	if p.Receives > 0 {
+		w.WakeIf(w.slots <= 1)
+		w.slots = min(w.slots+int(p.Receives), handshake.MaxReceives)
+	}
+}
+
+func (w *Wire) Packet(b []byte) bool {
+	var p packet.Packet
+	payload, ok := p.Parse(b)
+	if !ok {
+		w.abuse("it sent a packet that is too short")
+		return false
+	}
+	if w.count(&p); p.Type == packet.Message || p.Type == packet.Tagged {
+		w.gotMessage(p.W[0], payload, p.ID, p.Flags&packet.FlagConfirm != 0)
+	} else {
+		w.dispatch(&p, payload)
+	}
+	w.arrived++
+	return w.More()
+}
+
+func (w *Wire) dispatch(p *packet.Packet, payload []byte) {
+	switch p.Type {
+	case packet.Start:
+		w.gotStart(p)
+	case packet.Head:
+		if room, ok := w.headRoom(p.W[0], len(payload)); ok {
+			copy(room, payload)
+			w.gotHead(len(payload))
+		}
+	case packet.Want:
+		w.gotWant(p)
+	case packet.Fill:
+		if o := w.fillRoom(p.ID, p.W[0], len(payload)); o != nil {
+			w.gotFill(o, copy(o.Buf[o.Off:], payload))
+		}
+	case packet.Filled:
+		w.gotFilled(p.ID)
+	case packet.Source:
+		w.gotSource(p)
+	case packet.Fetched:
+		w.gotFetched(p)
+	case packet.Withdraw:
+		w.gotWithdraw(p.ID)
+	case packet.Taken:
+		if o := w.Op(p.ID); o != nil && o.Stage == wire.AwaitTaken {
+			w.Finish(o, nil)
+		}
+	case packet.Blocked:
+		w.Inbox.Block()
+	case packet.Credit:
+		w.gotCredit(p)
+	case packet.Notice:
+		w.gotNotice(p)
+	case packet.Wrote:
+		w.Source.Note(provider.Served)
+		w.landed(p.ID, p.W[0], p.W[1])
+	case packet.AckRequest:
+		w.peerAckSeq, w.ackDue = p.ID, true
+		w.Source.Note(provider.Served)
+		w.Wake()
+	case packet.Ack:
+		w.gotAck(p)
+	case packet.Refuse:
+		w.gotRefuse(p.ID, memory.Verdict(p.W[0]))
+	case packet.Write:
+		w.serveWrite(p, payload)
+	case packet.Read:
+		w.gotRead(p)
+	case packet.FetchAdd, packet.CompareSwap, packet.Store:
+		w.serveWord(p)
+	case packet.Flush:
+		w.serveFlush(p)
+	case packet.Result:
+		w.gotResult(p)
+	case packet.Lookup:
+		w.reply(packet.Packet{Type: packet.Grant, Receives: unprepared, ID: p.ID, W: p.W})
+	case packet.Grant:
+		w.gotGrant(p)
+	case packet.Revoke:
+		w.gotRevoke(p)
+	case packet.Revoked:
+		delete(w.revoking, p.ID)
+	case packet.Closing:
+		w.gotClosing()
+	case packet.Bye:
+		w.gotBye(p)
+	default:
+		if p.Type < packet.Optional {
+			w.abuse("it sent a packet of an unknown type")
+		}
+	}
+}
+
+func (w *Wire) Place(head []byte, rest int) []byte {
+	var p packet.Packet
+	if payload, ok := p.Parse(head); !ok || len(payload) > 0 || w.Broken() {
+		return nil
+	}
+	var room []byte
+	var o *wire.Op
+	switch p.Type {
+	case packet.Head:
+		room, _ = w.headRoom(p.W[0], rest)
+	case packet.Fill:
+		if o = w.fillRoom(p.ID, p.W[0], rest); o != nil {
+			room = o.Buf[o.Off : o.Off+rest]
+		}
+	}
+	if len(room) != rest || rest == 0 {
+		return nil
+	}
+	w.count(&p)
+	w.placing, w.placed = o, rest
+	return room
+}
+
+func (w *Wire) Placed() bool {
+	if w.placing != nil {
+		w.gotFill(w.placing, w.placed)
+	} else {
+		w.gotHead(w.placed)
+	}
+	w.arrived++
+	return w.More()
+}
+
+func (w *Wire) Done(id uint32, err error) {
+	if o := w.Op(id); err != nil && o != nil && o.Kind == work.Send {
+		w.Break(err) // its receiver would take a message with a hole in it
+	}
+	w.Port.Done(id, err)
+}

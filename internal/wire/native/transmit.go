@@ -1,0 +1,168 @@
+package native
+
+import (
+	"github.com/weft/weft/internal/inbox"
+	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/wire"
+)
+
+const (
+	// minGather is the shortest payload that is not worth copying.
+	minGather = 4 << 10
+	// maxControl bounds the answers that a peer asks for and does not read.
+	maxControl = 1 << 16
+	// unprepared, in a queued control packet's Receives, marks one that still needs a call
+	// to the queue pair, which a sink may not make.
+	unprepared = 0xffff
+)
+
+// reserve returns room for a packet, or nil if the provider or the peer has none. The
+// peer's last keep receives are not to be used.
+func (w *Wire) reserve(n, keep int) []byte {
+	if w.countSlots && w.slots <= keep {
+		return nil
+	}
+	b := w.QP.Reserve(n)
+	if b == nil {
+		w.NoRoom = true
+		return nil
+	}
+	w.slots--
+	w.sent++
+	w.Queued += n
+	return b
+}
+
+// returnReceives hands over the credit for the packets delivered lately.
+func (w *Wire) returnReceives() uint16 {
+	n := min(w.owedReceives, 0xffff)
+	w.owedReceives -= n
+	return uint16(n)
+}
+
+// begin starts a packet with room for n bytes of payload, which it returns; Commit follows.
+// The peer's last receive is kept for returning credit.
+func (w *Wire) begin(p *packet.Packet, n int) ([]byte, bool) {
+	b := w.reserve(p.Size()+n, 1)
+	if b == nil {
+		return nil, false
+	}
+	p.Receives = w.returnReceives()
+	return p.Put(b), true
+}
+
+// emit queues a packet with a copy of payload.
+func (w *Wire) emit(p *packet.Packet, payload []byte) bool {
+	b, ok := w.begin(p, len(payload))
+	if !ok {
+		return false
+	}
+	if w.ring != nil {
+		w.ring.Copy(b, payload)
+	} else {
+		copy(b, payload)
+	}
+	w.QP.Commit()
+	return true
+}
+
+// emitPiece queues the next piece of o's data, up to end, as p's payload.
+func (w *Wire) emitPiece(p *packet.Packet, o *wire.Op, end int) bool {
+	piece := o.Buf[o.Off:min(end, o.Off+w.Limits.MaxPacket-packet.PieceHeader)]
+	if w.gatherer == nil || len(piece) < minGather {
+		if !w.emit(p, piece) {
+			return false
+		}
+	} else if _, ok := w.begin(p, 0); !ok {
+		return false
+	} else {
+		o.Pending++
+		w.Queued += len(piece)
+		w.gatherer.CommitWith(piece, o.ID)
+	}
+	o.Off += len(piece)
+	return true
+}
+
+// reply queues a control packet. These go before all else, in order.
+func (w *Wire) reply(p packet.Packet) {
+	if w.control.Len() >= maxControl {
+		w.abuse("it asks for answers and does not read them")
+		return
+	}
+	*w.control.Push() = p
+	w.Wake()
+}
+
+// sendControl queues the control packets that are due, and reports whether all went.
+func (w *Wire) sendControl() bool {
+	if w.creditDue && !w.sendCredit() {
+		return false
+	}
+	for w.control.Len() > 0 {
+		p := w.control.At(0)
+		if w.prepare(p); !w.emit(p, nil) {
+			return false
+		}
+		w.control.Pop()
+	}
+	if w.ackDue && w.emit(&packet.Packet{Type: packet.Ack, ID: w.peerAckSeq, W: [4]uint64{w.arrivals()}}, nil) {
+		w.ackDue = false
+	}
+	return !w.ackDue
+}
+
+func (w *Wire) prepare(p *packet.Packet) {
+	if p.Receives != unprepared {
+		return
+	}
+	switch p.Receives = 0; p.Type {
+	case packet.Want:
+		w.lend(p)
+	case packet.Grant:
+		w.grant(p)
+	case packet.Revoked:
+		w.dropRoute(p.ID)
+	}
+}
+
+func (w *Wire) Freed() {
+	w.creditDue = true
+	w.Wake()
+}
+
+// sendCredit returns every kind of credit. It may use the peer's last receive only if it
+// returns enough receives for the peer to answer.
+func (w *Wire) sendCredit() bool {
+	keep := 1
+	if w.receivesDue() {
+		keep = 0
+	}
+	bytes, notices := w.Inbox.Owed()
+	p := packet.Packet{Type: packet.Credit, W: [4]uint64{uint64(bytes), uint64(notices), w.arrivals()}}
+	b := w.reserve(p.Size(), keep)
+	if b == nil {
+		return false
+	}
+	p.Receives = w.returnReceives()
+	p.Put(b)
+	w.QP.Commit()
+	w.Inbox.Return()
+	w.creditDue = false
+	return true
+}
+
+func (w *Wire) receivesDue() bool { return w.owedReceives > 0 && w.owedReceives >= w.Limits.Receives/2 }
+
+func (w *Wire) gotCredit(p *packet.Packet) {
+	if p.W[0] > uint64(inbox.MaxWindow-w.credit) || p.W[1] > uint64(inbox.MaxWindow-w.noticeCredit) {
+		w.abuse("it returned credit that it never gave")
+		return
+	}
+	if p.W[0] > 0 {
+		w.credit, w.blockedAt = w.credit+int(p.W[0]), 0
+	}
+	w.noticeCredit += int(p.W[1])
+	w.peerArrived = p.W[2]
+	w.WakeIf(!w.Messages.Empty() || !w.notices.Empty())
+}

@@ -1,0 +1,317 @@
+package wire
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/inbox"
+	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/progress"
+	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/work"
+)
+
+// MaxRequests bounds the reads, atomics, stores and flushes under way.
+const MaxRequests = 256
+
+// Stage is where an operation stands.
+type Stage uint8
+
+// The stages.
+const (
+	Queued       Stage = iota // nothing of it has gone to the peer
+	Moving                    // its data is being issued, or is arriving
+	AwaitWant                 // a long send whose receive has not come yet
+	AwaitFetched              // a long send that its receiver is copying
+	AwaitTaken                // a Delivered send
+	AwaitTally                // a write that has yet to say so to a counted region
+	AwaitNotice               // a write whose notice has no credit yet
+	AwaitAck                  // a Delivered write
+	AwaitResult               // a hosted read, an atomic, a store or a flush
+	Finished                  // waiting only for the provider to let go of its buffer
+)
+
+// Op is a send or one-sided operation that has had to wait, or the transfer of the rest of
+// a long message to its receive.
+type Op struct {
+	work.Ticket
+	Node queue.Node[Op]
+	port *Port
+	next *Op // among the spare
+	state
+}
+
+type state struct {
+	ID         uint32
+	Stage      Stage
+	Level      work.Level
+	Fence      bool
+	TurnedDown bool // the target has said that it will not do it
+	Wanted     bool // a send can no longer be withdrawn
+	Shows      bool // it is the first to be copied from its region
+	Method     work.FlushMethod
+	Direct     bool // the rest of a long message goes by the queue pair's writes, to Target
+	stalled    bool // it has waited for credit
+	counted    bool // it is in Requests
+	Pending    int  // pieces that the provider has not completed
+	Off, End   int  // how far its data has come, and has to go
+
+	// A long message:
+	Head    int
+	PeerOp  uint32 // its receive
+	Message *inbox.Message
+	Region  *memory.Region // that holds Buf, if the receiver may copy from there
+
+	Remote    packet.Remote
+	Target    provider.Target // the operation's first byte at the peer
+	Tag       uint64
+	Data, Cmp uint64 // for a flush, Data is its length
+	Seq       uint64 // orders stores and flushes, or says which acknowledgement ends a write
+	Scratch   [8]byte
+}
+
+// Submit queues a request that has been checked. It completes on m, or if that is nil it is
+// for Await and then Free.
+func (p *Port) Submit(r *work.Request, m *work.Member) *Op {
+	o, buf := p.newOp(), r.Buf
+	if r.Kind.Word() || r.Kind == work.Flush {
+		buf = nil
+	}
+	if o.Issue(r.Kind, buf, m, r.ID); m != nil {
+		p.posted[class(r.Kind)]++
+	}
+	o.Level, o.Fence, o.End, o.Tag = r.Level, r.Fence || r.Kind == work.Store64, len(buf), r.Tag
+	if r.Kind != work.Send {
+		o.Remote, o.Target = r.Remote, provider.Target{Addr: r.Remote.Base + uint64(r.Offset), Key: r.Remote.Key}
+		if o.Data, o.Cmp, o.Seq = r.Data, r.Compare, p.made; r.Kind == work.Flush {
+			o.Data = uint64(r.Len)
+		}
+	}
+	p.Fresh.Push(&o.Node)
+	p.Wake()
+	return o
+}
+
+// Transfer returns an operation for the rest of a message that has its receive. It ends in Drop.
+func (p *Port) Transfer(m *inbox.Message) *Op {
+	o := p.newOp()
+	_, head := m.Head()
+	o.Kind, o.Buf, o.Message, o.Stage, m.Transfer = work.Recv, m.Buf(), m, Moving, o.ID
+	o.Off, o.End, o.Head = head, len(o.Buf), head
+	return o
+}
+
+// Advance counts n more bytes of a transfer.
+func (o *Op) Advance(n int) {
+	o.Off += n
+	o.Message.Fetched = o.Off
+}
+
+// Drop ends a transfer.
+func (p *Port) Drop(o *Op) {
+	o.Node.Remove()
+	p.remove(o)
+	o.Buf, o.Err = nil, nil
+	p.Free(o)
+}
+
+// MoveTo puts o at the back of another list, or of none.
+func (o *Op) MoveTo(list *queue.List[Op], stage Stage) {
+	if o.Node.Remove(); list != nil {
+		list.Push(&o.Node)
+	}
+	o.Stage = stage
+}
+
+// Fenced reports whether o has to wait for earlier requests.
+func (p *Port) Fenced(o *Op) bool { return o.Stage == Queued && o.Fence && p.Requests > 0 }
+
+// Count makes o one of the Requests, until it completes.
+func (p *Port) Count(o *Op) {
+	if !o.counted {
+		o.counted = true
+		p.Requests++
+	}
+}
+
+// Stall notes that o waits for the peer's credit.
+func (p *Port) Stall(o *Op) {
+	if !o.stalled {
+		o.stalled = true
+		p.Account.Stalls++
+	}
+}
+
+// Post queues work on o's behalf, or reports that there is no room.
+func (p *Port) Post(o *Op, w provider.Work) bool {
+	o.Pending++
+	if w.ID = o.ID; !p.QP.Post(w) {
+		o.Pending--
+		p.NoRoom = true
+		return false
+	}
+	p.Queued += len(w.Buf) + packet.HeaderSize
+	return true
+}
+
+// PostPiece queues the next piece of o's data as work; t names o's first byte.
+func (p *Port) PostPiece(o *Op, kind provider.Kind, t provider.Target) bool {
+	piece := o.Buf[o.Off:min(o.End, o.Off+p.Limits.MaxTransfer)]
+	t.Addr += uint64(o.Off)
+	if !p.Post(o, provider.Work{Kind: kind, Buf: piece, Target: t}) || o.Err == provider.ErrHosted { //nolint:errorlint // this very value
+		return false
+	}
+	o.Off += len(piece)
+	return true
+}
+
+// PostAccess is PostPiece for a write or a read.
+func (p *Port) PostAccess(o *Op, t provider.Target) bool {
+	kind := provider.Write
+	if o.Kind == work.Read {
+		kind = provider.Read
+	}
+	if !p.PostPiece(o, kind, t) {
+		return false
+	}
+	if o.Stage = Moving; o.Kind == work.Read {
+		p.Count(o)
+	}
+	return true
+}
+
+// PostAtomic has the queue pair do an atomic.
+func (p *Port) PostAtomic(o *Op, t provider.Target) bool {
+	w := provider.Work{Kind: provider.FetchAdd, Buf: o.Scratch[:], Target: t, Operand: o.Data, Compare: o.Cmp}
+	if o.Kind == work.CompareSwap {
+		w.Kind = provider.CompareSwap
+	}
+	return p.PostRequest(o, w)
+}
+
+// PostRequest posts an operation's only work, for which fences then wait.
+func (p *Port) PostRequest(o *Op, w provider.Work) bool {
+	if !p.Post(o, w) || o.Err == provider.ErrHosted { //nolint:errorlint // this very value
+		return false
+	}
+	p.Count(o)
+	p.Finish(o, nil)
+	return true
+}
+
+// Done completes a piece of work.
+func (p *Port) Done(id uint32, err error) {
+	o := p.Op(id)
+	if o == nil {
+		return
+	}
+	if o.Err == nil {
+		o.Err = err
+	}
+	if o.Pending--; o.Pending == 0 && o.Stage == Finished {
+		p.complete(o)
+	}
+}
+
+// Keep takes o's buffer back from the provider's packets.
+func (p *Port) Keep(o *Op) {
+	if g, ok := p.QP.(provider.Gatherer); ok && o.Pending > 0 {
+		g.Keep(o.ID)
+	}
+}
+
+// Finish ends an operation's part in the protocol. It completes as soon as the provider
+// has let go of its buffer. The first error given is kept.
+func (p *Port) Finish(o *Op, err error) {
+	if o.Err == nil {
+		o.Err = err
+	}
+	if o.MoveTo(nil, Finished); o.Pending == 0 {
+		p.complete(o)
+	}
+}
+
+func (p *Port) complete(o *Op) {
+	if p.remove(o); o.counted {
+		p.Requests--
+		p.WakeIf(!p.Fresh.Empty())
+	}
+	n, data, err := len(o.Buf), uint64(0), o.Err
+	switch {
+	case err != nil:
+		n, err = 0, p.explain(o)
+	case o.Kind.Atomic():
+		n, data = 8, binary.NativeEndian.Uint64(o.Scratch[:])
+	case o.Kind == work.Store64:
+		n = 8
+	case o.Kind == work.Flush && !o.Posted():
+		data = uint64(o.Method)
+	}
+	if err == nil {
+		p.Account.Done[o.Kind].Add(n)
+	}
+	if p.InTheWay&Ending != 0 {
+		p.Wake() // closing may have been waiting for this one
+		p.Account.Fold()
+	}
+	if o.Complete(p.Source.Engine(), n, data, 0, nil, err); o.Posted() {
+		p.posted[class(o.Kind)]--
+		p.Free(o)
+	}
+}
+
+// explain turns a failed operation's cause into the error that its caller sees.
+func (p *Port) explain(o *Op) error {
+	err := o.Err
+	if (o.Kind == work.Send || o.Kind.Writes()) && p.Inbox.Shut && o.Posted() && !errors.Is(err, context.Canceled) {
+		p.Dropped = err
+	}
+	switch {
+	case o.Level != work.Persistent || errors.Is(err, errs.ErrNotDurable):
+	case o.TurnedDown:
+		err = work.NotDurable(err)
+	default:
+		err = errs.New(nil, "", "whether the data is durable is unknown: %w", err)
+	}
+	// A store usually announces what the flush before it was to make safe.
+	for s := p.Fresh.First(); s != nil && o.Kind == work.Flush; s = s.Node.Next() {
+		if s.Kind == work.Store64 && s.Err == nil && s.Seq > o.Seq {
+			s.Err = errs.New(nil, "", "it was not done, because a flush before it failed: %w", err)
+		}
+	}
+	return p.Account.Failure(o.Kind, err)
+}
+
+func (p *Port) Withdraw(o *Op, cause error) bool {
+	if o.Stage != Queued {
+		return false
+	}
+	p.Wake() // it may have held others up
+	p.Finish(o, cause)
+	return true
+}
+
+// Withdraw, Source and Use make an operation a work.Holder.
+func (o *Op) Withdraw(cause error) {
+	p := o.port
+	if !p.wire.Withdraw(o, cause) && o.Kind == work.Send && !o.Wanted {
+		p.Keep(o)
+	}
+	p.Hurry()
+}
+
+func (o *Op) Source() *progress.Source { return &o.port.Source }
+
+func (o *Op) Use() (work.Use, int) {
+	switch {
+	case o.Stage == AwaitTaken && o.Pending == 0:
+		return work.Unused, 0
+	case o.Node.In(&o.port.Fresh):
+		return work.Queued, o.Off + o.Pending
+	}
+	return work.Waiting, o.Off + o.Pending
+}

@@ -1,0 +1,286 @@
+package rxm
+
+import (
+	"errors"
+	"math"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/inbox"
+	"github.com/weft/weft/internal/libfabric"
+	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/work"
+)
+
+// A rendezvous starts with an offer that names the sender's buffer. Once a receive
+// matches, the receiver either reads the buffer and says ReadDone, or names its own
+// in a WriteTarget, for the sender to write and say WriteDone. Nothing on the wire
+// says which a libfabric peer expects, so a sender is ready for both. A receiver does
+// as the peer did when it first received, and until then as it is configured.
+type rendezvous struct {
+	offers    map[uint32]peerOffer // by message
+	matched   queue.List[wire.Op]  // transfers for offers that have their receive, and have not started
+	transfers queue.Ring[transfer]
+	targeted  map[uint64]*wire.Op // those that the peer is to write, by its id
+	loans     map[uint32]loan     // by operation
+	lent      *memory.Table       // the loans, if the provider takes software keys
+	fetching  int                 // receives whose rendezvous is under way
+	fetched   bool                // one has succeeded
+	writes    bool                // the peer is to write its long messages, and not have them read
+	learnt    bool                // that is from its own answer, and not from the configuration
+}
+
+// peerOffer is an offer that the peer has made.
+type peerOffer struct {
+	id   uint64
+	list libfabric.List
+}
+
+// transfer is the reads of a receive, or the writes of a send, that are yet to be posted.
+type transfer struct {
+	op *wire.Op
+	peerOffer
+}
+
+// loan is an operation's buffer while the peer can reach it.
+type loan struct {
+	buffer libfabric.Buffer
+	region *memory.Region // if the provider takes software keys
+	bounce []byte         // what was lent in place of a receive's buffer
+}
+
+func (w *Wire) lend(o *wire.Op, buf []byte, access memory.Access) (n loan, err error) {
+	var t provider.Target
+	if lender, ok := w.QP.(provider.Lender); ok {
+		if t, err = lender.Lend(buf, access); err != nil {
+			return n, err
+		}
+	} else {
+		n.region = w.newRegion(buf, access)
+		t = provider.Target{Addr: n.region.Base, Key: n.region.Key}
+	}
+	n.buffer = libfabric.Buffer{Addr: t.Addr, Len: uint64(len(buf)), Key: uint64(t.Key)}
+	queue.Put(&w.loans, o.ID, n)
+	return n, nil
+}
+
+// newRegion returns a region that only this connection's peer can name.
+func (w *Wire) newRegion(buf []byte, access memory.Access) *memory.Region {
+	if w.lent == nil {
+		w.lent = memory.NewTable()
+	}
+	for {
+		region := &memory.Region{Buf: buf, Access: access}
+		w.lent.Add(region)
+		if _, v := w.Regions.Lookup(region.Key); v != memory.OK {
+			return region
+		}
+		w.lent.Remove(region)
+	}
+}
+
+func (w *Wire) Region(key uint32) (*memory.Region, memory.Verdict) {
+	if len(w.loans) > 0 && w.lent != nil {
+		if region, v := w.lent.Lookup(key); v == memory.OK {
+			return region, v
+		}
+	}
+	return w.Port.Region(key)
+}
+
+// recall ends o's loan.
+func (w *Wire) recall(o *wire.Op) {
+	n := w.loans[o.ID]
+	delete(w.loans, o.ID)
+	if n.region != nil {
+		w.lent.Remove(n.region)
+	} else {
+		w.QP.(provider.Lender).Hide(provider.Target{Addr: n.buffer.Addr, Key: uint32(n.buffer.Key)})
+	}
+	copy(o.Buf, n.bounce)
+}
+
+// sendOffer offers a send's lent buffer, if there is room.
+func (w *Wire) sendOffer(o *wire.Op, h *libfabric.Header, lent libfabric.Buffer) bool {
+	h.Type = libfabric.Rendezvous
+	list := libfabric.One(lent)
+	if b := w.start(h, libfabric.ListSize); b == nil || !w.commit(list.Append(b)) {
+		return false
+	}
+	o.MoveTo(nil, wire.AwaitWant)
+	return true
+}
+
+// gotAnswer takes either answer to an offer.
+func (w *Wire) gotAnswer(h *libfabric.Header, body []byte) error {
+	o := w.asked(h.ID, wire.AwaitWant)
+	if o == nil {
+		return errUnasked
+	}
+	w.learn(h.Type == libfabric.WriteTarget)
+	if h.Type == libfabric.ReadDone {
+		w.recall(o)
+		w.Finish(o, nil)
+		return nil
+	}
+	list, err := libfabric.ParseList(body)
+	if err != nil {
+		return err
+	}
+	if list.Len() == 0 { // told that the write is done, it would pass its buffer off as the message
+		w.Break(errs.New(errs.ErrWire, "libfabric 1.17 does that with FI_OFI_RXM_USE_RNDV_WRITE=1: clear it, or use a later release",
+			"the peer asked for a message to be written, and named no buffer"))
+		return nil
+	}
+	w.recall(o)
+	o.Stage, o.End = wire.Moving, int(min(uint64(len(o.Buf)), list.Len()))
+	*w.transfers.Push() = transfer{o, peerOffer{h.ID, list}}
+	w.Wake()
+	return nil
+}
+
+// learn notes how the peer receives, since libfabric sends in the same way.
+func (w *Wire) learn(writes bool) {
+	if w.learnt {
+		return
+	}
+	// Libfabric's registration cache makes every buffer readable, so nothing has failed.
+	if writes && !w.writes && (w.fetched || w.fetching > 0) {
+		w.Logger.Warn("weft: a peer has FI_OFI_RXM_USE_RNDV_WRITE=1, so if it is libfabric its long sends so far "+
+			"will never complete; set EndpointConfig.RendezvousWrite", "peer", w.Account.Peer)
+	}
+	w.writes, w.learnt = writes, true
+}
+
+func (w *Wire) gotOffer(h *libfabric.Header, body []byte) error {
+	list, err := libfabric.ParseList(body)
+	if err != nil {
+		return err
+	}
+	if h.Size == 0 || h.Size > list.Len() || h.Size > math.MaxInt {
+		return errors.New("it offers a message that its buffers do not hold")
+	}
+	queue.Put(&w.offers, w.begin(h, 0).ID, peerOffer{h.ID, list})
+	return nil
+}
+
+func (w *Wire) Fetch(m *inbox.Message) {
+	w.matched.Push(&w.Transfer(m).Node)
+	w.Wake()
+}
+
+func (w *Wire) Forget(m *inbox.Message) { w.Drop(w.Op(m.Transfer)) }
+
+// startFetch starts on an offer that has found its receive.
+func (w *Wire) startFetch() bool {
+	o := w.matched.First()
+	if o == nil || w.replies.Len() >= maxReplies {
+		return false
+	}
+	o.Node.Remove()
+	f := w.offers[o.Message.ID]
+	w.fetching++
+	if !w.writes {
+		o.Pending++ // until all its reads are posted
+		*w.transfers.Push() = transfer{o, f}
+	} else if w.targeted[f.id] != nil {
+		w.abuse("it gave two messages one id")
+	} else if target, err := w.lendReceive(o); err != nil {
+		o.Message.Blame(err) // the fault is this side's, so even a receive from anyone hears of it
+		w.Break(err)
+	} else {
+		queue.Put(&w.targeted, f.id, o)
+		p := w.reply(libfabric.WriteTarget, f.id)
+		p.header.Size, p.target = libfabric.ListSize, target
+	}
+	return true
+}
+
+// lendReceive lends as much of o's buffer as its message fills. If that is nothing,
+// or must be kept from the adapter, it lends another.
+func (w *Wire) lendReceive(o *wire.Op) (libfabric.Buffer, error) {
+	if o.End > 0 {
+		if n, err := w.lend(o, o.Buf[:o.End], memory.Write); err == nil || errors.Is(err, errs.ErrMemlock) {
+			return n.buffer, err
+		}
+	}
+	bounce := make([]byte, max(o.End, 1))
+	n, err := w.lend(o, bounce, memory.Write)
+	if err == nil {
+		n.bounce = bounce
+		w.loans[o.ID] = n
+	}
+	return n.buffer, err
+}
+
+// stepTransfer posts the next piece of the oldest transfer.
+func (w *Wire) stepTransfer() bool {
+	if w.transfers.Len() == 0 {
+		return false
+	}
+	t := w.transfers.At(0)
+	o := t.op
+	if o.Off < o.End {
+		far := t.list.From(uint64(o.Off))
+		job := provider.Work{Kind: provider.Write, Target: provider.Target{Addr: far.Addr, Key: uint32(far.Key)}}
+		if job.Buf = o.Buf[o.Off:][:min(far.Len, uint64(o.End-o.Off), uint64(w.Limits.MaxTransfer))]; o.Kind == work.Recv {
+			job.Kind = provider.Read
+		}
+		if !w.Post(o, job) {
+			return false
+		}
+		if o.Off += len(job.Buf); o.Message != nil {
+			o.Message.Fetched = o.Off
+		}
+		return true
+	}
+	if id := w.transfers.Pop().id; o.Kind == work.Recv {
+		w.pieceRead(o)
+	} else {
+		w.reply(libfabric.WriteDone, id).send = o // without it the peer has no message
+	}
+	return true
+}
+
+func (w *Wire) pieceRead(o *wire.Op) {
+	if o.Pending--; o.Pending == 0 && !w.Broken() {
+		w.reply(libfabric.ReadDone, w.offers[o.Message.ID].id)
+		w.filled(o.Message)
+	}
+}
+
+func (w *Wire) gotWriteDone(id uint64) error {
+	o := w.targeted[id]
+	if o == nil {
+		return errUnasked
+	}
+	delete(w.targeted, id)
+	w.recall(o)
+	w.filled(o.Message)
+	return nil
+}
+
+func (w *Wire) filled(m *inbox.Message) {
+	delete(w.offers, m.ID)
+	w.fetching--
+	w.fetched = true
+	m.Filled()
+}
+
+// diagnose adds the likeliest reason to a failure in a connection's first rendezvous. It
+// logs that too, since a receive from anyone does not hear of it.
+func (w *Wire) diagnose(cause error) error {
+	if w.fetching == 0 || w.fetched || w.learnt || w.Inbox.Shut || !errors.Is(cause, errs.ErrPeerLost) && !errors.Is(cause, errs.ErrAccess) {
+		return cause
+	}
+	remedy := "if it runs with FI_OFI_RXM_USE_RNDV_WRITE=1, set EndpointConfig.RendezvousWrite"
+	if w.protocol.RendezvousWrite {
+		remedy = "libfabric crashes here unless it runs with FI_OFI_RXM_USE_RNDV_WRITE=1: set that, or clear EndpointConfig.RendezvousWrite"
+	}
+	// The cause is not wrapped, lest it look like an orderly end.
+	cause = errs.New(errs.ErrPeerLost, remedy, "peer lost in the first rendezvous with it (%v)", cause)
+	w.Logger.Warn("weft: a message from a libfabric peer was lost", "peer", w.Account.Peer, "err", cause)
+	return cause
+}

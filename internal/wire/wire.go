@@ -1,0 +1,124 @@
+// Package wire is the seam between a link and the protocol that it speaks. Wire is what a
+// protocol does for one connection, and Port is the part of that which all have in common:
+// the operations, and getting them to the queue pair.
+//
+// Methods expect the engine's lock to be held, unless they say otherwise.
+package wire
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/inbox"
+	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/progress"
+	"github.com/weft/weft/internal/work"
+)
+
+// Wire is one connection's protocol. It embeds a Port, which has the plainest form of
+// most of these methods.
+type Wire interface {
+	progress.Driver
+	inbox.Wire
+	Base() *Port
+
+	// Attach gives the wire its queue pair. Until then operations only wait.
+	Attach(t *handshake.Terms)
+	// Check refuses what this wire cannot do, or can tell to be wrong.
+	Check(r work.Request) error
+
+	// An operation needs no record if it can end in its call. These three try, and do
+	// nothing at all otherwise. They check all but the caller's buffer and context.
+	SendNow(tag uint64, b []byte) Sent
+	AccessNow(k work.Kind, buf []byte, far packet.Remote, off int64) bool
+	// TakeNow is one poll for the next message, while the inbox is Idle.
+	TakeNow(want inbox.Match, buf []byte) (n int, tag uint64, step progress.Step)
+
+	// Step queues a little of each kind of thing that is waiting, and reports whether it could.
+	Step() bool
+	// Withdraw ends o with cause if the peer's program can be kept from seeing it, and
+	// reports whether it could. The provider may still hold its buffer.
+	Withdraw(o *Op, cause error) bool
+	// Release says that a region is closing. Released then reports whether the peer has
+	// let go of it, or is not to be waited for once it is late.
+	Release(r *memory.Region)
+	Released(r *memory.Region, late bool) bool
+	// Beat is called five times per timeout.
+	Beat()
+	// Probe makes a connection fail if the far end has forgotten it.
+	Probe()
+
+	// Shut begins an orderly end. Finished reports whether there is no more to say.
+	Shut()
+	Finished() bool
+	// Explain returns what the cause of the connection's end means on this wire.
+	Explain(cause error) error
+	// End follows Hangup, and completes every operation.
+	End(cause error)
+	// Lost returns why something that was sent is not known to have arrived, or nil.
+	Lost() error
+}
+
+// Sent is the outcome of SendNow.
+type Sent uint8
+
+// The outcomes.
+const (
+	NotSent Sent = iota
+	Held         // it is queued, and needs a flush
+	Gone         // the peer can see it
+)
+
+// Link is what a wire is part of.
+type Link interface {
+	progress.Owner
+	// PeerClosed says that the peer starts no more operations, and takes none.
+	PeerClosed()
+}
+
+// Env is what the wires of one domain share. It never changes.
+type Env struct {
+	Regions      *memory.Table
+	Logger       *slog.Logger
+	CloseTimeout time.Duration
+}
+
+// Protocol is a wire before there is a connection. It is safe for concurrent use.
+type Protocol interface {
+	// Method says how two programs connect.
+	Method() handshake.Method
+	New() Wire
+}
+
+// EndpointProtocol is a Protocol on which endpoints find each other. Its methods are called
+// without the lock.
+type EndpointProtocol interface {
+	Protocol
+	// Dial connects to the endpoint at addr. Its error may be handshake.ErrCrossed.
+	Dial(ctx context.Context, h *handshake.Host, addr netip.AddrPort, o handshake.Options, me handshake.Identity) (*handshake.Terms, error)
+	// Identify says which endpoint is dialling.
+	Identify(c *handshake.Candidate, me handshake.Identity) (Caller, error)
+	// Accept or Reject follows. The reason may be handshake.ErrCrossed.
+	Accept(ctx context.Context, c *handshake.Candidate, me handshake.Identity) (*handshake.Terms, error)
+	Reject(ctx context.Context, c *handshake.Candidate, reason error)
+	// Notices returns why no notice can come, or nil.
+	Notices(h *handshake.Host) error
+}
+
+// ErrEndpointClosed is the cause for what meets a closed endpoint.
+var ErrEndpointClosed = errs.New(net.ErrClosed, "", "the endpoint is closed")
+
+// Caller is an endpoint that is dialling this one.
+type Caller struct {
+	handshake.Identity
+	Addr netip.AddrPort // where it listens
+	// Rank says whose dial survives if two cross: the caller's if it is positive, and this
+	// side's if negative. It is 0 if the caller is this endpoint.
+	Rank int
+}

@@ -1,0 +1,225 @@
+package work
+
+import (
+	"context"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/progress"
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/wait"
+)
+
+const (
+	// cancelGrace is how long an operation that was cancelled too late may take to
+	// finish before the connection is ended to get its buffer back.
+	cancelGrace = 250 * time.Millisecond
+	// RegionGrace is how long closing a region waits for the peer's program.
+	RegionGrace = time.Second
+)
+
+// Holder is the record of an operation that has a ticket.
+type Holder interface {
+	// Withdraw ends the operation with cause if the peer's program can be kept from
+	// seeing it, and takes its buffer back from the provider as far as it can.
+	Withdraw(cause error)
+	// Source returns the connection whose end would end an operation that Withdraw has not.
+	Source() *progress.Source
+	// Use says what the operation is doing with its buffer, and gives a number that
+	// changes as it gets on.
+	Use() (u Use, progress int)
+}
+
+// Use is what an operation does with its buffer.
+type Use uint8
+
+// The uses.
+const (
+	Unused  Use = iota // it has done with it
+	Queued             // it waits its turn, or is being issued
+	Waiting            // it may be waiting for the peer's program
+)
+
+// Ticket ties an outstanding operation to its caller. It is used again and again.
+type Ticket struct {
+	Buf    []byte
+	id     uint64  // the caller's
+	member *Member // nil for a blocking call
+	life   uint32  // counts completions
+	Kind   Kind
+	done   bool
+	parked bool
+
+	node   queue.Node[Ticket]
+	filed  *queue.Entry[uint64, Ticket]
+	Err    error // the first thing to go wrong
+	Doom   error // why it was cancelled, too late to be withdrawn
+	holder Holder
+	wake   chan struct{}
+	result Completion
+}
+
+// Init readies a new ticket.
+func (t *Ticket) Init(h Holder) { t.holder, t.node.Item = h, t }
+
+// Issue begins an operation, which completes on m, or if that is nil is for Await.
+func (t *Ticket) Issue(k Kind, buf []byte, m *Member, id uint64) {
+	t.Kind, t.Buf, t.member, t.id, t.done = k, buf, m, id, false
+	if m != nil {
+		m.tickets.Push(&t.node)
+	}
+}
+
+// Posted reports whether the operation completes on a queue.
+func (t *Ticket) Posted() bool { return t.member != nil }
+
+// Done reports whether the operation has completed.
+func (t *Ticket) Done() bool { return t.done }
+
+// Complete ends the operation. The ticket of a posted one is then free, and any other once
+// its Result has been taken.
+func (t *Ticket) Complete(e *progress.Engine, n int, data, tag uint64, from *Peer, err error) {
+	c, m := &t.result, t.member
+	if m != nil {
+		c = m.local.Push()
+	}
+	c.ID, c.Kind, c.N, c.Data, c.Tag, c.From, c.Err = t.id, t.Kind, n, data, tag, from, err
+	t.Buf, t.Err, t.Doom, t.done = nil, nil, nil, true
+	t.life++
+	switch {
+	case m != nil:
+		if t.node.Remove(); t.filed != nil {
+			m.byID.Remove(&t.filed)
+		}
+		e.Woke()
+		m.Settle()
+	case t.parked:
+		e.Woke()
+		wait.Signal(t.wake)
+	default:
+		e.Enough(true)
+	}
+}
+
+// Result takes the outcome of a blocking call.
+func (t *Ticket) Result() (c Completion) {
+	c, t.result.From, t.result.Err = t.result, nil, nil
+	return c
+}
+
+// Poll is one step of a spin for the operation.
+func (t *Ticket) Poll(e *progress.Engine, s *progress.Source) progress.Step {
+	step := progress.Done
+	if !t.done {
+		if step = e.Poll(s); t.done {
+			step = progress.Done
+		}
+	}
+	return step
+}
+
+// Await drives s, or the engine's hot sources, until the operation is done.
+func (t *Ticket) Await(ctx context.Context, e *progress.Engine, s *progress.Source) {
+	if !t.done {
+		e.Begin(s)
+		e.Spin(ctx, s, func() progress.Step { return t.Poll(e, s) })
+		t.Park(ctx, e, s)
+	}
+}
+
+// Park sleeps until the operation is done, and cancels it when ctx ends.
+func (t *Ticket) Park(ctx context.Context, e *progress.Engine, s *progress.Source) {
+	if t.done {
+		return
+	}
+	if t.wake == nil {
+		t.wake = make(chan struct{}, 1)
+	}
+	t.parked = true
+	e.Watch(1)
+	for cancelled := ctx.Done(); !t.done; {
+		if e.Rest(s); t.done {
+			break
+		}
+		e.Unlock()
+		select {
+		case <-t.wake:
+			e.Lock()
+		case <-cancelled:
+			e.Lock()
+			cancelled = nil
+			t.cancel(errs.Context(ctx))
+		}
+	}
+	t.parked = false
+	e.Watch(-1)
+}
+
+// cancel withdraws the operation, or else gives it a little time before it ends its connection.
+func (t *Ticket) cancel(cause error) {
+	if t.done || t.Doom != nil {
+		return
+	}
+	h := t.Hold()
+	if t.holder.Withdraw(cause); h.over() {
+		return
+	}
+	t.Doom = cause
+	s := t.holder.Source()
+	time.AfterFunc(cancelGrace, func() {
+		s.Engine().Lock()
+		defer s.Engine().Leave(s)
+		if s.Round(); !h.over() {
+			t.holder.Withdraw(cause)
+		}
+		if h.over() {
+			return
+		}
+		t.Err = errs.New(nil, "dial again, and check before repeating it",
+			"%w while it was under way: its outcome is unknown, and the connection was ended to stop it", cause)
+		s.Owner().Fail(errs.New(net.ErrClosed, "dial again",
+			"the connection was ended to stop a cancelled %v, whose outcome is unknown", t.Kind))
+	})
+}
+
+// Hold names one operation, and not those that have its ticket later.
+type Hold struct {
+	ticket *Ticket
+	life   uint32
+}
+
+// Hold returns a hold on the ticket's present operation.
+func (t *Ticket) Hold() Hold { return Hold{t, t.life} }
+
+func (h Hold) over() bool { return h.ticket.life != h.life }
+
+var errRegionClosed = errs.New(net.ErrClosed, "", "the region that holds the buffer was closed")
+
+// Outlast waits, without the lock, until the users of a region that began to close at start
+// have done with it, and also holds. Those that stand still for timeout are cancelled.
+func Outlast(e *progress.Engine, users []Hold, start time.Time, timeout time.Duration, also func(late bool) bool) {
+	last, lastMoved := 0, time.Now()
+	e.Until(func() bool {
+		late, stuck := time.Since(start) > RegionGrace, time.Since(lastMoved) > RegionGrace+timeout
+		state := 0
+		users = slices.DeleteFunc(users, func(h Hold) bool {
+			if h.over() {
+				return true
+			}
+			use, progress := h.ticket.holder.Use()
+			if use != Unused && stuck {
+				h.ticket.cancel(errRegionClosed)
+			} else if use == Waiting && late {
+				h.ticket.holder.Withdraw(errRegionClosed)
+			}
+			state += 1 + progress
+			return use == Unused || h.over()
+		})
+		if state != last {
+			last, lastMoved = state, time.Now()
+		}
+		return also(late) && len(users) == 0
+	})
+}
