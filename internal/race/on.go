@@ -54,6 +54,7 @@ type Timer struct {
 	timer *time.Timer
 }
 
+// NewTimer returns a Timer that fires after d.
 func NewTimer(d time.Duration) *Timer {
 	c := make(chan time.Time, 1)
 	return &Timer{c, time.AfterFunc(d, func() {

@@ -6,7 +6,7 @@ import (
 	"github.com/weft/weft/internal/clock"
 )
 
-// Adjust, if a test sets it before anything runs, is applied to every reading of Now. A
+// Adjust is applied to every reading of Now, if a test sets it before anything runs. A
 // fake clock stands still while anything runs, so without it a spin would never end there.
 var Adjust func(time.Duration) time.Duration
 
