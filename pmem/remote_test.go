@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/race"
 	"github.com/weft/weft/test/lab"
 )
 
@@ -435,6 +436,9 @@ func TestWriteDurableWithAFullQueue(t *testing.T) {
 }
 
 func TestWriteDurableAllocatesNothing(t *testing.T) {
+	if race.Enabled {
+		t.Skip("under the race detector buffers are not pooled")
+	}
 	eachRoute(t, func(w route) {
 		r, p, ctx := w.to(mapped(w, tempFile(w), 1<<16)), pattern(1024, 5), w.Context()
 		write := func() { check(w.T, r.writeFlush(ctx, piece{p, 100}, piece{p, 5000})) }
