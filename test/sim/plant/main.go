@@ -19,7 +19,7 @@ import (
 )
 
 func main() {
-	seeds := flag.Int("seeds", 5000, "how many seeds a bug may survive")
+	seeds := flag.Int("seeds", 20000, "how many seeds a bug may survive")
 	flag.Parse()
 	if err := run(flag.Args(), *seeds); err != nil {
 		fmt.Fprintln(os.Stderr, "plant:", err)
