@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/race"
@@ -33,12 +34,31 @@ func (e *env) inTurn(first, second func() error) {
 	e.ok(errors.Join(err, <-done))
 }
 
-// workout returns a function that uses p. It keeps clear of e, whose locks give order.
+// workout returns a function that uses p in many ways. It keeps clear of e, whose locks give order.
 func (e *env) workout(p pair) func() error {
-	ctx, cq := context.Background(), p.db.NewCQ()
-	e.post(p.b, cq, weft.Op{Kind: weft.OpRecv})
-	return func() error {
-		return errors.Join(p.a.Send(ctx, nil), errOf(cq.Wait(ctx, make([]weft.Completion, 1))))
+	ctx, cq := context.Background(), p.da.NewCQ()
+	direct, hosted := e.region(p.db, "alloc", 64*kib).Remote(), e.region(p.db, "register", 64*kib).Remote()
+	return func() (err error) {
+		// In turn: the receiver parks, messages wait for it, and one is long.
+		for _, c := range []struct{ n, size int }{{1, 8}, {12, kib}, {1, p.long()}} {
+			received := start(func() (err error) {
+				for buf, i := make([]byte, c.size), 0; i < c.n && err == nil; i++ {
+					_, err = p.b.Recv(ctx, buf)
+				}
+				return err
+			})
+			time.Sleep(5 * time.Millisecond)
+			for range c.n {
+				err = errors.Join(err, p.a.Send(ctx, make([]byte, c.size)))
+			}
+			err = errors.Join(err, <-received)
+		}
+		for _, r := range []weft.RemoteRegion{direct, hosted} {
+			buf := make([]byte, r.Len())
+			err = errors.Join(err, p.a.Write(ctx, buf, r, 0), errOf(p.a.Post(cq, weft.Op{Kind: weft.OpRead, Buf: buf, Remote: r})))
+			err = errors.Join(err, errOf(cq.Wait(ctx, make([]weft.Completion, 1))))
+		}
+		return err
 	}
 }
 
@@ -47,10 +67,10 @@ func TestDetectorFindsAProgramsRace(t *testing.T) {
 	const variable = "WEFT_TEST_RACING"
 	alone(t, func(e *env) {
 		if os.Getenv(variable) == "" {
-			// The detector's memory is short, so it misses a race now and then by itself.
+			// The detector forgets old accesses, and even with its longest history misses a race now and then.
 			for found, missed := 0, 0; found < 3; {
 				cmd := exec.CommandContext(e.ctx, os.Args[0], "-test.run=^"+t.Name()+"$")
-				cmd.Env = append(os.Environ(), variable+"=1", "WEFT_TEST_PROVIDERS="+e.provider, "GORACE=atexit_sleep_ms=0")
+				cmd.Env = append(os.Environ(), variable+"=1", "WEFT_TEST_PROVIDERS="+e.provider, "GORACE=atexit_sleep_ms=0 history_size=7")
 				switch out, err := cmd.CombinedOutput(); {
 				case bytes.Count(out, []byte("DATA RACE")) == 1 && bytes.Contains(out, []byte("inTurn")):
 					found++
@@ -68,7 +88,7 @@ func TestDetectorFindsAProgramsRace(t *testing.T) {
 			if e.provider == simulatedName { // a fabric has one lock
 				own, _ = ownFabric(e.T)
 			}
-			programs[i] = own.workout(own.pair(func(c *weft.Config) { c.Spin = -1 }))
+			programs[i] = own.workout(own.pair())
 		}
 		e.inTurn(programs[0], programs[1])
 	})
