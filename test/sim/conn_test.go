@@ -184,7 +184,9 @@ func (e *end) interrupt() {
 		e.leave("Abort")
 		e.conn.Abort()
 	case 1:
+		done := e.alone()
 		e.close("Domain.Close", e.domain.Close)
+		done()
 	case 2:
 		e.leave("CQ.Close")
 		e.check(e.cq.Close() == nil, "CQ.Close failed")

@@ -49,6 +49,7 @@ type party struct {
 	doomedMemory   []byte
 	cq             *weft.CQ
 	running        sync.WaitGroup
+	turn           chan struct{} // see alone
 
 	// Guarded by the ledger's lock:
 	posted      map[uint64]func(weft.Completion)
@@ -67,7 +68,7 @@ type party struct {
 
 // start starts a program with its regions. Its scripts are the caller's to run.
 func (t *talk) start(host int, d dice) *party {
-	p := &party{talk: t, dice: d, posted: map[uint64]func(weft.Completion){}, lastNotice: map[*route]*op{}, sealed: map[*byte][]byte{}}
+	p := &party{talk: t, dice: d, turn: make(chan struct{}, 1), posted: map[uint64]func(weft.Completion){}, lastNotice: map[*route]*op{}, sealed: map[*byte][]byte{}}
 	p.node, p.domain = t.boot(host)
 	p.memory, p.doomedMemory = make([]byte, t.hosts[host].regionSize), make([]byte, t.hosts[host].regionSize)
 	copy(p.memory[readableAt:], pattern(host, t.maxSize))
@@ -86,12 +87,20 @@ func (t *talk) start(host int, d dice) *party {
 	p.running.Go(func() { p.reap(reaping) })
 	p.running.Go(func() {
 		time.Sleep(closeAfter)
+		defer p.alone()()
 		p.note("host %d closes its spare region", host)
 		p.check(p.doomed.Close() == nil, "closing a region failed")
 		p.seal(p.doomedMemory)
 	})
 	t.record(func() { t.parties = append(t.parties, p) })
 	return p
+}
+
+// alone keeps the closing of the domain and of its spare region apart. The second Close
+// of a region waits for the first on a lock, and that would stop the fake clock.
+func (p *party) alone() (done func()) {
+	p.turn <- struct{}{}
+	return func() { <-p.turn }
 }
 
 func (t *talk) record(f func()) {
@@ -206,7 +215,9 @@ func (p *party) closeFailed(name string, err error) {
 // exit closes whatever is left, and waits for the program's goroutines.
 func (p *party) exit() {
 	p.leave("Domain.Close")
+	done := p.alone()
 	p.closeFailed("Domain.Close", p.domain.Close())
+	done()
 	p.seal(p.memory)
 	p.running.Wait()
 	p.check(p.cq.Poll(make([]weft.Completion, 1)) == 0, "promise 4: a completion came after CQ.Close")
