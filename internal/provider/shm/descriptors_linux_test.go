@@ -231,6 +231,59 @@ func TestWhatAPeerCanDoWithADescriptor(t *testing.T) {
 	}
 }
 
+func TestAShownRegionIsOpenForReadingOnly(t *testing.T) {
+	for _, access := range []memory.Access{0, memory.Read, memory.AllAccess} {
+		owner, peer := connect(t)
+		r := newRegion(t, pageSize, access)
+		owner.Show(r)
+		m, _ := peer.sock.next()
+		view, err := memory.MapSealed(m.fd, pageSize, false)
+		must(t, err)
+		errOf := func(_ any, err error) error { return err }
+		for what, err := range map[string]error{
+			"map it writable":           errOf(memory.MapSealed(m.fd, pageSize, true)),
+			"make its mapping writable": unix.Mprotect(view, unix.PROT_READ|unix.PROT_WRITE),
+			"write to it":               errOf(unix.Pwrite(m.fd, []byte{1}, 0)),
+			"punch a hole in it":        unix.Fallocate(m.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, pageSize),
+		} {
+			if !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.EACCES) && !errors.Is(err, unix.EBADF) {
+				t.Errorf("with rights %v, trying to %s gave %v, want a refusal", access, what, err)
+			}
+		}
+		memory.Unmap(view)
+		must(t, unix.Close(m.fd))
+
+		key, _ := owner.Show(r)
+		at := provider.Target{Key: key}
+		if !peer.Attach(at, pageSize) || !peer.Copy(provider.Read, []byte{0}, at) || peer.Copy(provider.Write, []byte{1}, at) || r.Buf[0] != 0 {
+			t.Errorf("with rights %v it cannot be read, or can be written", access)
+		}
+	}
+}
+
+func TestCopiesFromAShownRegionAreChecked(t *testing.T) {
+	for name, withdraw := range map[string]func(*end, *memory.Region){
+		"revoked": (*end).Revoke, "closed": func(e *end, _ *memory.Region) { e.Close() },
+	} {
+		owner, peer := connect(t)
+		r := newRegion(t, pageSize, 0)
+		key, _ := owner.Show(r)
+		read := func(off uint64) bool {
+			return peer.Copy(provider.Read, make([]byte, 8), provider.Target{Addr: off, Key: key})
+		}
+		if !peer.Attach(provider.Target{Key: key}, pageSize) || !read(pageSize-8) || read(pageSize-7) || read(1<<64-4) {
+			t.Error("its last bytes cannot be read, or some beyond them can")
+		}
+		if withdraw(owner, r); read(0) {
+			t.Errorf("%s: it can still be read", name)
+		}
+		r.Hosted = true
+		if _, ok := peer.Show(r); ok {
+			t.Error("a hosted region was shown")
+		}
+	}
+}
+
 func TestGrantTableFillsAndIsReused(t *testing.T) {
 	owner, user := connect(t)
 	first := newRegion(t, pageSize, memory.AllAccess)
@@ -255,7 +308,7 @@ func TestRegionsLeaveDescriptorsForConnections(t *testing.T) {
 	must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 128, Max: limit.Max}))
 	defer func() { must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)) }()
 	for {
-		m, err := memory.AllocSealed(pageSize, true)
+		m, err := memory.AllocSealed(pageSize, memory.AllAccess)
 		if err != nil {
 			break
 		}

@@ -3,7 +3,9 @@ package shm
 import (
 	"errors"
 	"os"
+	"reflect"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 	"unsafe"
@@ -12,9 +14,31 @@ import (
 
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/provider/ring"
 )
 
-const patience = time.Minute
+const (
+	patience = time.Minute
+	pageSize = 4096
+
+	// The ring's format.
+	ringSize     = ring.Size
+	maxPacket    = ring.MaxRecord
+	line         = 64
+	recordHeader = 8
+	lengthMask   = 1<<29 - 1
+)
+
+// forge stores the header of a record at pos.
+func (s *segment) forge(pos uint64, kind ring.Kind, length uint64) {
+	s.word(pos).Store(pos/8<<32 | 1<<31 | uint64(kind)<<29 | length)
+}
+
+func (s *segment) word(pos uint64) *atomic.Uint64 { return memory.Word(s.Bytes[pos%ringSize&^7:]) }
+
+// reading and writing return where e's next records will be.
+func (e *end) reading() uint64 { return reflect.ValueOf(e.Ring()).Elem().FieldByName("at").Uint() }
+func (e *end) writing() uint64 { return reflect.ValueOf(e.Ring()).Elem().FieldByName("pos").Uint() }
 
 // end is a queue pair whose insides a test may reach, and its sink.
 type end struct {
@@ -98,7 +122,7 @@ func connect(t testing.TB) (a, b *end) {
 }
 
 func newRegion(t testing.TB, size int, access memory.Access) *memory.Region {
-	m, err := memory.AllocSealed(size, access&memory.Write != 0)
+	m, err := memory.AllocSealed(size, access)
 	must(t, err)
 	t.Cleanup(m.Unmap)
 	return &memory.Region{Buf: m.Bytes, Access: access, Map: m}

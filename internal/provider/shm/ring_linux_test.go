@@ -2,7 +2,6 @@ package shm
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -15,13 +14,6 @@ import (
 	"github.com/weft/weft/internal/provider"
 )
 
-// startAt moves an unused ring to the start of the lap that holds pos.
-func startAt(from, to *end, pos uint64) {
-	pos -= pos % ringSize
-	from.out.pos, from.out.read, to.in.pos, to.in.told = pos, pos, pos, pos
-	to.mine.read.Store(pos)
-}
-
 // anySize favours small packets, and those that fill their last line or just spill over.
 func anySize(rng *rand.Rand, most int) int {
 	n := rng.IntN(most>>rng.IntN(10) + 1)
@@ -31,20 +23,17 @@ func anySize(rng *rand.Rand, most int) int {
 	return min(n, most)
 }
 
-// The ring is a queue: it loses, repeats and alters nothing, an empty one takes any
+// A queue pair is a queue: it loses, repeats and alters nothing, an empty one takes any
 // packet, and an end that parks is told when it can go on.
-func TestRingAgainstAQueue(t *testing.T) {
+func TestPacketsAgainstAQueue(t *testing.T) {
 	noise := make([]byte, 2*maxPacket)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise) // never fails
 	for seed := range uint64(12) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(seed, 0))
 			a, b := connect(t)
-			if seed%2 == 1 {
-				startAt(a, b, line<<32-ringSize) // the position in a header is about to overflow
-			}
 			var queue [][]byte
-			quota, start := 0, a.out.pos
+			quota := 0
 			b.onPacket = func(p []byte) bool {
 				if len(queue) == 0 || !bytes.Equal(p, queue[0]) {
 					t.Fatalf("packet %d, of %d bytes, is not the one sent", b.packets, len(p))
@@ -78,41 +67,10 @@ func TestRingAgainstAQueue(t *testing.T) {
 				}
 				take(rng.IntN(2*len(queue)) + 1)
 			}
-			if take(len(queue) + 1); len(queue) > 0 || a.out.pos-start < 4*ringSize {
-				t.Fatalf("%d packets never arrived, after %d laps", len(queue), (a.out.pos-start)/ringSize)
+			if take(len(queue) + 1); len(queue) > 0 || a.writing() < 4*ringSize {
+				t.Fatalf("%d packets never arrived, after %d laps", len(queue), a.writing()/ringSize)
 			}
 		})
-	}
-}
-
-func TestOldPayloadIsNotTakenForAHeader(t *testing.T) {
-	a, b := connect(t)
-	deliver := func(p []byte) {
-		want := b.packets + 1
-		for tries := 0; tries < 3 && !a.send(p); tries++ {
-			_, _ = b.Poll() // an error stays, for the next
-		}
-		for range 3 {
-			_, err := b.Poll()
-			must(t, err)
-		}
-		if b.packets != want {
-			t.Fatalf("at %d: %d packets arrived of one sent", b.in.pos, b.packets-want+1)
-		}
-	}
-	// Each line of the first lap gets the header that the second will have there.
-	for a.out.pos+recordSize(maxPacket) <= ringSize {
-		p := make([]byte, maxPacket)
-		for at := line; at+8 <= recordHeader+len(p); at += line {
-			binary.NativeEndian.PutUint64(p[at-recordHeader:], stamp(a.out.pos+ringSize+uint64(at))|8)
-		}
-		deliver(p)
-	}
-	if pos := uint64(ringSize + 3*line); !fresh(a.mine.header(pos).Load(), pos) {
-		t.Fatal("the forged headers are not where the test meant them")
-	}
-	for n := 0; a.out.pos < 2*ringSize; n = (n + 41) % 300 {
-		deliver(make([]byte, n))
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/provider/ring"
 )
 
 func wantFailure(t *testing.T, e *end, kind error) {
@@ -27,16 +28,31 @@ func wantFailure(t *testing.T, e *end, kind error) {
 	}
 }
 
-func TestImpossibleLengths(t *testing.T) {
-	for name, c := range map[string]struct{ pos, length uint64 }{
-		"one too many":        {0, maxPacket + 1},
-		"the largest":         {0, lengthMask},
-		"past the ring's end": {ringSize - line, line - recordHeader + 1},
+func TestImpossibleRecords(t *testing.T) {
+	for name, c := range map[string]struct {
+		pos    uint64
+		kind   ring.Kind
+		length uint64
+	}{
+		"one too many":                  {0, ring.Packet, maxPacket + 1},
+		"a message of one too many":     {0, ring.Message, maxPacket + 1},
+		"the largest":                   {0, ring.Packet, lengthMask},
+		"past the ring's end":           {ringSize - line, ring.Packet, line - recordHeader + 1},
+		"no room for its tag":           {0, ring.Tagged, 7},
+		"a wrap at the start":           {0, ring.None, 0},
+		"a wrap at a later lap's start": {ringSize, ring.None, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			victim, peer := connect(t)
-			victim.in.pos = c.pos
-			peer.mine.header(c.pos).Store(stamp(c.pos) | c.length)
+			for pos := uint64(0); pos < c.pos; pos += maxPacket {
+				peer.mine.forge(pos, ring.Packet, min(maxPacket, c.pos-pos)-recordHeader)
+				_, err := victim.Poll()
+				must(t, err)
+			}
+			if victim.packets = 0; victim.reading() != c.pos {
+				t.Fatalf("the victim is at %d", victim.reading())
+			}
+			peer.mine.forge(c.pos, c.kind, c.length)
 			if wantFailure(t, victim, errs.ErrWire); victim.packets > 0 {
 				t.Error("the packet was delivered")
 			}
@@ -45,12 +61,14 @@ func TestImpossibleLengths(t *testing.T) {
 }
 
 func TestImpossibleReadIndex(t *testing.T) {
-	for name, read := range map[string]uint64{"backwards": ringSize - 1, "ahead of the writer": 3 * ringSize, "the largest": math.MaxUint64} {
+	for name, read := range map[string]uint64{"backwards": ringSize/2 - 1, "ahead of the writer": 3 * ringSize, "the largest": math.MaxUint64} {
 		t.Run(name, func(t *testing.T) {
 			victim, peer := connect(t)
-			startAt(victim, peer, ringSize)
-			peer.mine.read.Store(read)
-			for i := 0; i < 2*ringSize/maxPacket && victim.send(make([]byte, maxPacket)); i++ {
+			for _, read := range []uint64{0, ringSize / 2, read} {
+				must(t, victim.Check())
+				peer.mine.Read.Store(read)
+				for i := 0; i < 2*ringSize/maxPacket && victim.send(make([]byte, maxPacket)); i++ {
+				}
 			}
 			wantFailure(t, victim, errs.ErrWire)
 		})
@@ -72,9 +90,9 @@ func TestEndlessWrapsDoNotHoldPoll(t *testing.T) {
 	victim, peer := connect(t)
 	// The sink stands in for a peer that is always one record ahead.
 	victim.onPacket = func([]byte) bool {
-		pos := victim.in.pos
-		peer.mine.header(pos + line).Store(stamp(pos+line) | wrap)
-		peer.mine.header(pos + ringSize).Store(stamp(pos + ringSize))
+		pos := uint64(victim.packets-1) * ringSize
+		peer.mine.forge(pos+recordHeader, ring.None, 0)
+		peer.mine.forge(pos+ringSize, ring.Packet, 0)
 		return victim.packets < ringSize
 	}
 	peer.send(nil)
@@ -100,9 +118,9 @@ func newSiege(t testing.TB) *siege {
 	r := newRegion(t, 2*pageSize, memory.AllAccess)
 	s.all, r.Buf = r.Buf, r.Buf[:pageSize]
 	s.target = share(t, s.peer, s.victim, r)
-	ring, scratch := memory.SpanOf(s.victim.theirs.ring[:]), make([]byte, maxPacket)
+	records, scratch := memory.SpanOf(s.victim.theirs.Bytes[:]), make([]byte, maxPacket)
 	s.victim.onPacket = func(p []byte) bool {
-		if p = p[:cap(p)]; copy(scratch, p) < len(p) || len(p) > 0 && !ring.Contains(memory.SpanOf(p)) {
+		if p = p[:cap(p)]; copy(scratch, p) < len(p) || len(p) > 0 && !records.Contains(memory.SpanOf(p)) {
 			t.Errorf("a packet of %d bytes is too long, or outside the ring", len(p))
 		}
 		return true
@@ -115,23 +133,23 @@ func (s *siege) scribble(what byte, v uint64) {
 	seg, pos := s.peer.mine, s.reading.Load()
 	switch what % 16 {
 	case 0:
-		seg.header(pos).Store(stamp(pos) | v&(present-1)>>(v>>32%32))
+		seg.forge(pos, ring.Kind(v>>40%4), v&lengthMask>>(v>>32%32))
 	case 1:
-		seg.header(pos).Store(stamp(pos) | wrap | v&lengthMask)
+		seg.forge(pos, ring.None, v&lengthMask)
 	case 2, 3:
-		seg.header(v % ringSize).Store(v)
+		seg.word(v).Store(v)
 	case 4:
-		seg.read.Store(s.writing.Load() - v>>(v%64))
+		seg.Read.Store(s.writing.Load() - v>>(v%64))
 	case 5, 6, 7:
-		seg.read.Store(s.writing.Load())
+		seg.Read.Store(s.writing.Load())
 	case 8:
-		seg.sleep.Store(v)
+		seg.Sleep.Store(v)
 	case 9:
 		seg.grants[s.target.Key%maxGrants].Store(s.target.Key ^ uint32(v&1))
 	case 10:
 		memory.Word(bytesOf(seg)[v%uint64(segmentSize)&^7:]).Store(v)
 	default:
-		seg.header(pos).Store(stamp(pos) | v%(maxPacket+1))
+		seg.forge(pos, ring.Packet+ring.Kind(v>>40%3), v%(maxPacket+1)>>(v>>48%2*10))
 	}
 }
 
@@ -139,13 +157,14 @@ func (s *siege) scribble(what byte, v uint64) {
 func (s *siege) step(v uint64) bool {
 	e := s.victim
 	e.send(make([]byte, v%(maxPacket+1)>>(v>>20%8)))
+	e.Ring().Put(v&1, make([]byte, v>>8%40))
 	at := provider.Target{Key: s.target.Key, Addr: v >> 32 % (2 * pageSize)}
 	_ = e.work(provider.Write, []byte("12345678"), at) // what matters is where it lands
 	e.Arm()
 	e.Disarm()
 	_, err := e.Poll()
-	s.reading.Store(e.in.pos)
-	s.writing.Store(e.out.pos)
+	s.reading.Store(e.reading())
+	s.writing.Store(e.writing())
 	if err != nil && !errors.Is(err, errs.ErrWire) && !errors.Is(err, errs.ErrPeerLost) {
 		s.Errorf("Poll returned %v", err)
 	}
