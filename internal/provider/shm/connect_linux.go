@@ -164,11 +164,12 @@ func (h *handshake) receive(kind byte) error {
 		defer unix.Close(fd)
 	}
 	switch {
-	case n >= 2 && b[0] == kindReject && kind == kindAccept:
-		return &provider.Rejected{Data: b[2:n]}
 	case n >= 2 && b[1] != version:
+		_ = h.send(kindReject, nil) // so that a dialer learns this side's, if it is still there
 		return errs.New(errs.ErrWire, "use one release of weft on both sides to share memory",
 			"the peer has version %d of the shared-memory layout, and this side version %d", b[1], version)
+	case n >= 2 && b[0] == kindReject && kind == kindAccept:
+		return &provider.Rejected{Data: b[2:n]}
 	case n < 2 || b[0] != kind:
 		return errs.New(errs.ErrWire, "", "the peer's handshake is not that of shared-memory version %d", version)
 	case fd < 0:
