@@ -63,7 +63,7 @@ func (w *Wire) issueSource(o *wire.Op) bool {
 
 func (w *Wire) gotFetched(p *packet.Packet) {
 	o := w.Op(p.ID)
-	if o == nil || o.Stage != wire.AwaitFetched || p.W[0] > uint64(o.End) {
+	if o == nil || o.Message != nil || o.Stage != wire.AwaitFetched || p.W[0] > uint64(o.End) {
 		w.abuse("it copied a message that was not offered")
 		return
 	}
