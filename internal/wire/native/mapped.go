@@ -50,12 +50,14 @@ func (w *Wire) issueSource(o *wire.Op) bool {
 			return true
 		}
 		queue.Put(&w.shown, o.Region, s)
-		w.showing++
 		o.Shows = true
 	}
 	off := memory.SpanOf(o.Buf).Start - memory.SpanOf(o.Region.Buf).Start
 	if !w.emit(&packet.Packet{Type: packet.Source, ID: o.PeerOp, W: [4]uint64{uint64(off), uint64(len(o.Region.Buf)), uint64(s.key)}}, nil) {
 		return false
+	}
+	if o.Shows {
+		w.showing++
 	}
 	o.MoveTo(nil, wire.AwaitFetched)
 	return true
