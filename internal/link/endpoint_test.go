@@ -1,0 +1,95 @@
+package link
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/wire/native"
+	"github.com/weft/weft/internal/work"
+)
+
+// crowd is an endpoint with two peers that a test speaks for, and a bystander.
+// Its receives have IDs 1 and up, and each peer's operations follow.
+type crowd struct {
+	*hub
+	peers [3]line
+}
+
+const bystanderTag = 1 << 40
+
+func newCrowd(t testing.TB) *crowd {
+	b := newBench(t, nil)
+	c := &crowd{hub: b.hub(native.Protocol{})}
+	for i := range c.peers {
+		qp := newScriptQP()
+		c.peers[i] = c.admit(uint16(101+i), qp, termsOf(qp))
+	}
+	b.post(c.peers[2].peer, work.Request{Kind: work.Recv, Tag: bystanderTag})
+	b.post(c.peers[0].peer, work.Request{Kind: work.Recv, Tag: 1})
+	for _, r := range []work.Request{{Kind: work.Recv}, {Kind: work.Recv, Tag: 1}, {Kind: work.Recv, Tag: 2, Ignore: 1}, {Kind: work.Notice}} {
+		b.post(c, r)
+	}
+	for _, p := range c.peers {
+		for _, k := range []work.Kind{work.Send, work.FetchAdd, work.Read, work.WriteNotify} {
+			b.post(p.peer, work.Request{Kind: k, Level: work.Delivered, Remote: farRegion})
+		}
+	}
+	return c
+}
+
+// end checks that the bystander has felt nothing, and that all is accounted for.
+func (c *crowd) end() {
+	b, last := c.b, len(c.b.bufs)
+	for _, id := range []int{1, last - 3, last - 2, last - 1, last} {
+		if b.completions(id) > 0 {
+			b.Errorf("another peer completed the bystander's operation %d", id)
+		}
+	}
+	c.peers[2].feed(pk(packet.Tagged, 0, bystanderTag), 8)
+	if b.completions(1) != 1 || c.peers[2].cause() != nil {
+		b.Errorf("the bystander's message did not arrive: %v", c.peers[2].cause())
+	}
+	c.hub.end()
+}
+
+// FuzzEndpoint is FuzzLink for two peers of one endpoint. The top bit of a
+// packet's flags says which sends it.
+func FuzzEndpoint(f *testing.F) {
+	const other, transfer, fetchAdd = 0x80, 5, 2
+	f.Add([]byte{byte(packet.Start), 0, 1, 200, 10, 2, 0, 0, byte(packet.Fill), other, transfer, 10, 0, 0, 0, 118, byte(packet.Withdraw), 0, 1, 0, 0, 0, 0, 0})
+	f.Add([]byte{byte(packet.Start), 0, 1, 200, 10, 0, 0, 0, byte(packet.Message), other, 0, 0, 0, 0, 0, 9, 0x7f, 0, 0, 0, 0, 0, 0, 0})
+	f.Add([]byte{byte(packet.Tagged), 1, 1, 9, 0, 0, 0, 99, byte(packet.Blocked), 0, 0, 0, 0, 0, 0, 0, byte(packet.Wrote), other, 255, 254, 8, 0, 0, 0})
+	f.Add([]byte{byte(packet.Notice), 0, 255, 1, 254, 8, 0, 0, byte(packet.Notice), 0, 255, 1, 254, 8, 0, 0, byte(packet.Result), 0, fetchAdd, 0, 0, 0, 0, 0})
+	f.Fuzz(func(t *testing.T, b []byte) {
+		c := newCrowd(t)
+		defer c.end()
+		for p, payload := range c.b.script(b) {
+			c.peers[p.Flags/other].feed(p, payload).wantDiscreet(t)
+		}
+	})
+}
+
+// A host that has crashed sends no reset, so its old connection still looks alive.
+func TestDialsFromAConnectedPeer(t *testing.T) {
+	c := newCrowd(t)
+	defer c.end()
+	first, err := c.called(1, 1, 7, 5)
+	must(t, err)
+	for _, serial := range []uint64{4, 5} {
+		if _, err := c.called(1, 1, 7, serial); !errors.Is(err, handshake.ErrCrossed) {
+			t.Errorf("an overtaken dial gave %v", err)
+		}
+	}
+	second, err := c.called(1, 1, 7, 6)
+	if err != nil || second == first || first.peer.Context() != second.ctx || first.cause() != nil {
+		t.Fatalf("a later dial should be used and leave the first to end: %v", err)
+	}
+	third, err := c.called(1, 1, 8, 1)
+	must(t, err)
+	if cause := second.cause(); !errors.Is(cause, errs.ErrPeerLost) || first.peer.Context() != third.ctx {
+		t.Errorf("after a restart the old connection has %v, want ErrPeerLost", cause)
+	}
+}
