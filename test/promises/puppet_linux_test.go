@@ -125,6 +125,7 @@ type puppetState struct {
 	conn     *weft.Conn
 	accepted chan *weft.Conn
 	writing  <-chan error
+	received <-chan error
 }
 
 func (s *puppetState) obey() {
@@ -183,6 +184,23 @@ func (s *puppetState) carryOut(ctx context.Context, o order, a *answer) (err err
 		s.writing = repeat(func() error { return s.conn.Write(ctx, src, o.Regions[0], 0) })
 	case "await flood":
 		err = <-s.writing
+	case "send":
+		var r *weft.Region
+		if r, err = s.domain.Alloc(o.N, weft.Local); err == nil {
+			copy(r.Bytes(), pattern(o.N, o.N))
+			s.writing = start(func() error { return s.conn.Send(ctx, r.Bytes()) })
+		}
+	case "receive":
+		s.received = start(func() error {
+			buf := make([]byte, o.N)
+			n, err := s.conn.Recv(ctx, buf)
+			if err == nil && !bytes.Equal(buf[:n], pattern(o.N, o.N)) {
+				return errors.New("wrong bytes were delivered")
+			}
+			return err
+		})
+	case "await receive":
+		err = <-s.received
 	case "traffic":
 		traffic(ctx, s.conn, o.N, o.Regions)
 	case "scribble":
