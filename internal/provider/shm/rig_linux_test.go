@@ -34,7 +34,9 @@ func (s *segment) forge(pos uint64, kind ring.Kind, length uint64) {
 	s.word(pos).Store(pos/8<<32 | 1<<31 | uint64(kind)<<29 | length)
 }
 
-func (s *segment) word(pos uint64) *atomic.Uint64 { return memory.Word(s.Bytes[pos%ringSize&^7:]) }
+func (s *segment) word(pos uint64) *atomic.Uint64 {
+	return (*atomic.Uint64)(unsafe.Pointer(&s.Bytes[pos%ringSize&^7]))
+}
 
 // reading and writing return where e's next records will be.
 func (e *end) reading() uint64 { return reflect.ValueOf(e.Ring()).Elem().FieldByName("at").Uint() }
