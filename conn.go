@@ -91,13 +91,13 @@ func (c *Conn) RecvFunc(ctx context.Context, buf func(size int) []byte) (int, er
 // Write copies src to offset off of the peer's region. It returns at Delivered:
 // the bytes are visible there. The peer's program takes no part.
 func (c *Conn) Write(ctx context.Context, src []byte, dst RemoteRegion, off int64) error {
-	return errOf(c.l.Do(ctx, &work.Request{Kind: work.Write, Level: work.Delivered, Buf: src, Offset: off, Remote: dst.r}))
+	return c.l.Access(ctx, work.Write, src, &dst.r, off)
 }
 
 // Read fills dst from offset off of the peer's region. It sees all earlier writes
 // on this connection. The peer's program takes no part.
 func (c *Conn) Read(ctx context.Context, dst []byte, src RemoteRegion, off int64) error {
-	return errOf(c.l.Do(ctx, &work.Request{Kind: work.Read, Buf: dst, Offset: off, Remote: src.r}))
+	return c.l.Access(ctx, work.Read, dst, &src.r, off)
 }
 
 // WriteNotify is Write followed by a notice that carries data. It blocks while

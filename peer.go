@@ -32,12 +32,12 @@ func (p *Peer) Send(ctx context.Context, tag uint64, msg []byte) error {
 
 // Write is as Conn.Write.
 func (p *Peer) Write(ctx context.Context, src []byte, dst RemoteRegion, off int64) error {
-	return errOf(p.p.Do(ctx, &work.Request{Kind: work.Write, Level: work.Delivered, Buf: src, Remote: dst.r, Offset: off}))
+	return p.p.Access(ctx, work.Write, src, &dst.r, off)
 }
 
 // Read is as Conn.Read.
 func (p *Peer) Read(ctx context.Context, dst []byte, src RemoteRegion, off int64) error {
-	return errOf(p.p.Do(ctx, &work.Request{Kind: work.Read, Buf: dst, Remote: src.r, Offset: off}))
+	return p.p.Access(ctx, work.Read, dst, &src.r, off)
 }
 
 // WriteNotify is as Conn.WriteNotify.

@@ -48,7 +48,7 @@ func (s *Sender) Block() {
 	if in.limit == 0 {
 		return
 	}
-	if s.looks == 0 {
+	if in.Spell(); s.looks == 0 {
 		in.blocked = append(in.blocked, s)
 	}
 	if s.looks = 1; !in.receives.Empty() && s.owed > 0 {

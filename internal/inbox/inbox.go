@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"math"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/progress"
@@ -23,7 +24,9 @@ var ErrWithdrawn = errs.New(context.Canceled, "post the receive again",
 // Inbox is the receiving side of a Conn, which has one sender, or of an Endpoint.
 type Inbox struct {
 	engine *progress.Engine
+	briefs
 	matcher
+	BadTags uint64 // the bits that no tag may have
 	posted  int
 	spare   *Receive
 	refusal error // why receives that find nothing fail
@@ -60,14 +63,16 @@ const (
 // Init readies an inbox. If limit is 0 it has one sender, whose messages are received in
 // order. Otherwise it has many, and all together get limit bytes of credit.
 func (in *Inbox) Init(e *progress.Engine, limit int) {
-	in.engine, in.limit = e, limit
+	if in.engine, in.limit = e, limit; limit == 0 {
+		in.BadTags = math.MaxUint64
+	}
 }
 
 // Posted returns the number of posted receives and waits for notices that are outstanding.
-func (in *Inbox) Posted() int { return in.posted }
+func (in *Inbox) Posted() int { return in.posted + in.brief.Len() }
 
 // Idle reports whether no receive and no message is waiting.
-func (in *Inbox) Idle() bool { return in.receives.Empty() && in.waiting.Empty() }
+func (in *Inbox) Idle() bool { return in.brief.Len() == 0 && in.receives.Empty() && in.waiting.Empty() }
 
 // New returns a receive, or a wait for a notice, to give to Begin. It completes on m, or if
 // that is nil it is for Await and then Free.
@@ -103,6 +108,7 @@ func (in *Inbox) Begin(r *Receive) bool {
 	} else if in.refusal != nil {
 		r.fail(in.Account, in.refusal)
 	} else {
+		in.Spell()
 		if in.enqueue(r); len(in.blocked) > 0 {
 			in.feed(r.want.From)
 		}
@@ -191,6 +197,7 @@ func (r *Receive) Use() (work.Use, int) {
 
 // Refuse fails the receives and waits for notices, and the later ones that find nothing.
 func (in *Inbox) Refuse(cause error) {
+	in.Spell()
 	in.refusal = cause
 	for _, waiting := range []*queue.List[Receive]{&in.receives, &in.noticeWaits} {
 		for r := range waiting.All() {
@@ -200,7 +207,10 @@ func (in *Inbox) Refuse(cause error) {
 }
 
 // Receives yields the receives that have not matched.
-func (in *Inbox) Receives() iter.Seq[*Receive] { return in.receives.All() }
+func (in *Inbox) Receives() iter.Seq[*Receive] {
+	in.Spell()
+	return in.receives.All()
+}
 
 // retry gives a receive whose message has come to nothing its place back.
 func (in *Inbox) retry(r *Receive) {

@@ -94,6 +94,7 @@ func (s *Sender) Ordered() bool { return s.in.limit == 0 }
 
 // route gives a message to a receive, or lets it wait: in front if it has before.
 func (s *Sender) route(m *Message, again bool) {
+	s.in.Spell()
 	switch r := s.in.receiveFor(s.peer, m.tag); {
 	case r != nil:
 		s.in.unlist(r)

@@ -100,7 +100,7 @@ func (s *Sender) charge(n int) {
 }
 
 func (s *Sender) refund(n int) {
-	if s.owed += n + MessageCost; s.owed >= s.tellAt {
+	if s.owed += n + MessageCost; s.Due() {
 		s.tell()
 	}
 }
@@ -115,23 +115,31 @@ func (s *Sender) tell() {
 	s.account.Fold()
 }
 
-// Takes reports whether a call that waits with buf and want, while the inbox is Idle, may
-// take a message of n bytes with no more ado. If so it counts as received.
-func (s *Sender) Takes(want *Match, buf []byte, tag uint64, n int) bool {
-	if n > len(buf) || !want.takes(s.peer, tag) || !s.Allows(n) || s.looks > 0 {
-		return false
+// Room returns the credit for messages that bypass Deliver, which is none while it must see them.
+func (s *Sender) Room() int {
+	if s.looks > 0 {
+		return 0
 	}
-	s.in.matches++
-	s.room -= n + MessageCost
-	s.account.Done[work.Recv].Add(n)
-	s.refund(n)
-	return true
+	return s.room
 }
+
+// Count accounts for n messages that went straight to buffers. Credit may then be Due.
+func (s *Sender) Count(n, bytes int) {
+	cost, done := bytes+n*MessageCost, &s.account.Done[work.Recv]
+	s.in.matches, s.room, s.owed = s.in.matches+1, s.room-cost, s.owed+cost
+	done.Ops, done.Bytes = done.Ops+uint64(n), done.Bytes+uint64(bytes)
+}
+
+// Due reports whether there is enough credit to be worth returning.
+func (s *Sender) Due() bool { return s.owed >= s.tellAt }
 
 // Deliver takes a whole message. If it is to be confirmed, Taken gets its id.
 func (s *Sender) Deliver(tag uint64, b []byte, id uint32, confirm bool) {
-	s.charge(len(b))
-	if s.Shut {
+	if !s.Shut && !confirm && s.deliverBrief(tag, b) {
+		return
+	}
+	s.in.Spell()
+	if s.charge(len(b)); s.Shut {
 		s.refund(len(b))
 	} else if r := s.in.receiveFor(s.peer, tag); r != nil && r.claim == noClaim {
 		copy(r.Buf, b)
@@ -157,7 +165,7 @@ func (s *Sender) received(r *Receive, size int, tag uint64, id uint32, confirm b
 	} else if s.account.Done[work.Recv].Add(size); s.ended {
 		s.account.Fold()
 	}
-	if r.complete(size, 0, tag, s.peer, err); s.in.receives.Empty() {
+	if r.complete(size, 0, tag, s.peer, err); s.in.receives.Empty() && s.in.brief.Len() == 0 {
 		s.in.engine.Enough(true) // the next message is better left with the provider than copied aside
 	}
 }
@@ -175,7 +183,7 @@ func (s *Sender) Busy() bool { return !s.matched.Empty() }
 
 // Refuse fails the receives that wait for this sender's peer alone.
 func (s *Sender) Refuse(cause error) {
-	for r := range s.in.receives.All() {
+	for r := range s.in.Receives() {
 		if r.want.From == s.peer {
 			r.fail(s.account, cause)
 		}
@@ -232,6 +240,7 @@ func (s *Sender) Trim() {
 		return
 	}
 	in.spare, in.spareMessages = nil, nil
+	in.brief.Trim()
 	in.byWant.Trim()
 	in.byTag.Trim()
 	in.unread.Trim()

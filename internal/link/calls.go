@@ -7,7 +7,7 @@ import (
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/memory"
-	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/work"
 )
 
@@ -18,35 +18,38 @@ const QueueDepth = 1024
 // Each step has one function that does it at once, and is tried first. An operation gets a
 // record only if that cannot be.
 
-// send and do are blocking calls. Both unlock.
+// The blocking calls on a link all unlock.
+
 func (l *link) send(ctx context.Context, tag uint64, b []byte) error {
-	sent := wire.NotSent
-	if ctx.Err() == nil && !memory.Stale(b) {
-		sent = l.wire.SendNow(tag, b)
-	}
-	if e, s := &l.worker.engine, &l.port.Source; sent == wire.NotSent {
+	if ctx.Err() != nil || memory.Stale(b) || !l.port.SendNow(tag, b) {
 		return l.wait(ctx, &work.Request{Kind: work.Send, Buf: b, Tag: tag}).Err
-	} else if sent == wire.Held || s.Due() {
-		s.Push()
-		e.Leave(s)
+	}
+	if l.port.Ring == nil || l.port.Source.Due() {
+		l.push()
 	} else {
-		e.Unlock()
+		l.worker.engine.Unlock()
 	}
 	return nil
 }
 
-func (l *link) do(ctx context.Context, r *work.Request) (data uint64, err error) {
-	if ctx.Err() == nil && l.accessNow(r) {
-		l.worker.engine.Unlock()
-		return 0, nil
-	}
-	c := l.wait(ctx, r)
-	return c.Data, c.Err
+// push unlocks at the end of a call that may have queued something, and will not wait for it.
+func (l *link) push() {
+	l.port.Source.Push()
+	l.worker.engine.Leave(&l.port.Source)
 }
 
-func (l *link) accessNow(r *work.Request) bool {
-	return (r.Kind == work.Write || r.Kind == work.Read) && !r.Fence && !memory.Stale(r.Buf) &&
-		l.wire.AccessNow(r.Kind, r.Buf, r.Remote, r.Offset)
+// access is a write or a read.
+func (l *link) access(ctx context.Context, k work.Kind, b []byte, far *packet.Remote, off int64) error {
+	if ctx.Err() != nil || !l.accessNow(k, b, far, off) {
+		return l.wait(ctx, &work.Request{Kind: k, Level: work.Delivered, Buf: b, Remote: *far, Offset: off}).Err
+	}
+	l.worker.engine.Unlock()
+	return nil
+}
+
+func (l *link) accessNow(k work.Kind, b []byte, far *packet.Remote, off int64) bool {
+	return l.port.Ring != nil && (k == work.Read || k == work.Write && !far.Counted) && far.Domain == l.port.PeerID && far.Access&k.Needs() != 0 &&
+		far.Holds(off, int64(len(b))) && !memory.Stale(b) && l.wire.AccessNow(k, b, far.Key, far.Base, uint64(off))
 }
 
 func (l *link) wait(ctx context.Context, r *work.Request) work.Completion {
@@ -81,7 +84,7 @@ func (l *link) check(r *work.Request) error {
 
 func (w *worker) check(r *work.Request) error {
 	err := r.Check()
-	if err == nil && w.endpoint == nil && r.Tag|r.Ignore != 0 {
+	if err == nil && (r.Tag|r.Ignore)&w.inbox.BadTags != 0 {
 		err = errNoTags
 	}
 	return err
@@ -89,54 +92,57 @@ func (w *worker) check(r *work.Request) error {
 
 // usual is a quick way to know that check would pass a request that is no flush.
 func (w *worker) usual(r *work.Request) bool {
-	return r.Level <= work.Delivered && (r.Tag|r.Ignore == 0 || w.endpoint != nil)
+	return r.Level <= work.Delivered && (r.Tag|r.Ignore)&w.inbox.BadTags == 0
 }
 
 // post starts operations that complete on cq, up to the first that it refuses. They are on a
 // Conn's link, or else on a peer, or else on the endpoint. It takes the lock.
 func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepted int, err error) {
-	e := &w.engine
-	e.Lock()
+	w.engine.Lock()
+	if p != nil {
+		l = p.ready()
+	}
+	if m := w.members.Ready(cq); m != nil && l != nil && len(rs) == 1 {
+		r, port := &rs[0], l.port
+		if r.Kind == work.Send && r.Level == work.Sent && !r.Fence && (r.Tag|r.Ignore)&w.inbox.BadTags == 0 && !memory.Stale(r.Buf) && port.SendNow(r.Tag, r.Buf) {
+			c := m.Add()
+			if c.ID, c.Kind, c.N = r.ID, work.Send, len(r.Buf); port.Ring != nil && !port.Source.Due() {
+				w.engine.Unlock()
+			} else {
+				l.push()
+			}
+			return 1, nil
+		}
+	}
+	return w.postAll(cq, l, p, rs)
+}
+
+func (w *worker) postAll(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepted int, err error) {
 	m, push := w.members.Of(cq), false
 	if m == nil {
-		defer e.Unlock()
+		defer w.engine.Unlock()
 		return 0, w.account.Wrap("post", work.ErrCQClosed)
 	}
-	for ; accepted < len(rs); accepted++ {
-		r, sent := &rs[accepted], wire.NotSent
-		if m.Full() {
-			err = work.ErrCQFull
-		} else if r.Kind.Receives() {
-			err = w.postReceive(m, r, p)
-		} else if l == nil {
+	for n := 0; accepted < len(rs) && err == nil; accepted += n {
+		switch r := &rs[accepted]; {
+		case m.Full():
+			n, err = 0, work.ErrCQFull
+		case r.Kind.Receives():
+			n, err = w.postReceives(m, rs[accepted:], p)
+		case l == nil:
+			n = 0
 			l, err = w.linkTo(p, r)
+		default:
+			n, err = l.post(m, r)
+			push = push || l.port.Ring == nil || l.port.InTheWay != 0 || l.port.Source.Due()
 		}
-		if err != nil {
-			break
-		} else if r.Kind.Receives() {
-			continue
-		}
-		switch {
-		case !w.usual(r):
-		case r.Kind == work.Send && r.Level == work.Sent && !r.Fence && !memory.Stale(r.Buf):
-			sent = l.wire.SendNow(r.Tag, r.Buf)
-		case l.accessNow(r):
-			sent = wire.Gone
-		}
-		if sent != wire.NotSent {
-			m.Finished(r.ID, r.Kind, len(r.Buf))
-		} else if err = l.submit(m, r); err != nil {
-			break
-		}
-		push = push || sent != wire.Gone || l.port.Source.Due()
 	}
 	if unpolled := m.Settle(); push {
-		l.port.Source.Push()
-		e.Leave(&l.port.Source)
+		l.push()
 	} else if unpolled {
-		e.Leave(nil)
+		w.engine.Leave(nil)
 	} else {
-		e.Unlock()
+		w.engine.Unlock()
 	}
 	return accepted, err
 }
@@ -149,17 +155,29 @@ func (w *worker) linkTo(p *Peer, r *work.Request) (*link, error) {
 	return nil, w.account.Failure(r.Kind, cmp.Or(r.Check(), errMisplaced))
 }
 
-func (l *link) submit(m *work.Member, r *work.Request) error {
-	if err := l.check(r); err != nil {
-		return l.port.Account.Failure(r.Kind, err)
+func (l *link) post(m *work.Member, r *work.Request) (accepted int, err error) {
+	if l.worker.usual(r) && !r.Fence && (l.accessNow(r.Kind, r.Buf, &r.Remote, r.Offset) ||
+		r.Kind == work.Send && r.Level == work.Sent && !memory.Stale(r.Buf) && l.port.SendNow(r.Tag, r.Buf)) {
+		c := m.Add()
+		c.ID, c.Kind, c.N = r.ID, r.Kind, len(r.Buf)
+	} else if err := l.check(r); err != nil {
+		return 0, l.port.Account.Failure(r.Kind, err)
 	} else if l.port.Posted(r.Kind) >= QueueDepth {
-		return full(&l.errFull, &l.port.Account, QueueDepth)
+		return 0, full(&l.errFull, &l.port.Account, QueueDepth)
+	} else {
+		l.port.Submit(r, m)
 	}
-	l.port.Submit(r, m)
-	return nil
+	return 1, nil
 }
 
-func (w *worker) postReceive(m *work.Member, r *work.Request, from *Peer) (err error) {
+// postReceives posts one or more from the front of rs.
+func (w *worker) postReceives(m *work.Member, rs []work.Request, from *Peer) (accepted int, err error) {
+	if from == nil || from.ready() != nil {
+		if n := w.inbox.PostBrief(rs, from.base(), m, w.depth); n > 0 {
+			return n, nil
+		}
+	}
+	r := &rs[0]
 	buf := r.Buf
 	switch {
 	case !w.usual(r):
@@ -172,12 +190,12 @@ func (w *worker) postReceive(m *work.Member, r *work.Request, from *Peer) (err e
 		buf, err = nil, w.checkNotice()
 	}
 	if err != nil {
-		return w.account.Failure(r.Kind, err)
+		return 0, w.account.Failure(r.Kind, err)
 	} else if w.inbox.Posted() >= w.depth {
-		return full(&w.errFull, w.account, w.depth)
+		return 0, full(&w.errFull, w.account, w.depth)
 	}
 	w.begin(w.inbox.New(r.Kind, buf, inbox.Match{From: from.base(), Tag: r.Tag, Ignore: r.Ignore}, m, r.ID), from)
-	return nil
+	return 1, nil
 }
 
 // full returns the error for a full queue, which is too common to allocate each time.

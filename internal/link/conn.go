@@ -5,6 +5,7 @@ import (
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/internal/work"
 )
@@ -55,7 +56,14 @@ func (c *Conn) Send(ctx context.Context, b []byte) error {
 // Do runs a one-sided operation and waits for it.
 func (c *Conn) Do(ctx context.Context, r *work.Request) (data uint64, err error) {
 	c.engine.Lock()
-	return c.link.do(ctx, r)
+	done := c.link.wait(ctx, r)
+	return done.Data, done.Err
+}
+
+// Access is Do for a write or a read.
+func (c *Conn) Access(ctx context.Context, k work.Kind, b []byte, far *packet.Remote, off int64) error {
+	c.engine.Lock()
+	return c.link.access(ctx, k, b, far, off)
 }
 
 // Post starts operations that complete on cq, up to the first that it refuses.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/work"
 )
 
@@ -89,10 +90,18 @@ func (e *Endpoint) peerAt(a netip.AddrPort) *Peer {
 // Addr returns the address that the peer listens on.
 func (p *Peer) Addr() net.Addr { return net.TCPAddrFromAddrPort(p.addr) }
 
+// ready returns the link if it is in use already, or nil.
+func (p *Peer) ready() *link {
+	if l := p.link; l != nil && l.state == open && p.endpoint.refusal == nil && l.port.Source.Use() {
+		return l
+	}
+	return nil
+}
+
 // use returns the link for an operation, dialling if need be.
 func (p *Peer) use(k work.Kind) (*link, error) {
 	if l := p.link; l != nil && l.state == open && p.endpoint.refusal == nil {
-		l.port.Source.Use()
+		l.port.Source.Displace()
 		return l, nil
 	}
 	l, err := p.connect()
@@ -103,12 +112,21 @@ func (p *Peer) use(k work.Kind) (*link, error) {
 	return l, nil
 }
 
+// lock is use that takes the lock, and keeps it unless it fails.
+func (p *Peer) lock(k work.Kind) (l *link, err error) {
+	p.endpoint.engine.Lock()
+	if l = p.ready(); l != nil {
+		return l, nil
+	} else if l, err = p.use(k); err != nil {
+		p.endpoint.engine.Unlock()
+	}
+	return l, err
+}
+
 // Send sends a message with a tag.
 func (p *Peer) Send(ctx context.Context, tag uint64, b []byte) error {
-	p.endpoint.engine.Lock()
-	l, err := p.use(work.Send)
+	l, err := p.lock(work.Send)
 	if err != nil {
-		p.endpoint.engine.Unlock()
 		return err
 	}
 	return l.send(ctx, tag, b)
@@ -116,13 +134,21 @@ func (p *Peer) Send(ctx context.Context, tag uint64, b []byte) error {
 
 // Do runs a one-sided operation and waits for it.
 func (p *Peer) Do(ctx context.Context, r *work.Request) (data uint64, err error) {
-	p.endpoint.engine.Lock()
-	l, err := p.use(r.Kind)
+	l, err := p.lock(r.Kind)
 	if err != nil {
-		p.endpoint.engine.Unlock()
 		return 0, err
 	}
-	return l.do(ctx, r)
+	done := l.wait(ctx, r)
+	return done.Data, done.Err
+}
+
+// Access is Do for a write or a read.
+func (p *Peer) Access(ctx context.Context, k work.Kind, b []byte, far *packet.Remote, off int64) error {
+	l, err := p.lock(k)
+	if err != nil {
+		return err
+	}
+	return l.access(ctx, k, b, far, off)
 }
 
 // Post starts operations that complete on cq. Its receives take this peer's messages only.

@@ -33,7 +33,7 @@ func (w *worker) init(h *Host, hot, depth, budget int) {
 	w.host, w.depth = h, depth
 	w.engine.Init(hot, h.Spin)
 	w.inbox.Init(&w.engine, budget)
-	w.members.Init(&w.engine)
+	w.members.Init(&w.engine, w.inbox.Spell)
 }
 
 func (w *worker) countIn(a *work.Account) { w.account, w.inbox.Account = a, a }
@@ -99,8 +99,8 @@ func (w *worker) finish(r *inbox.Receive) work.Completion {
 // direct returns the one link that is being polled, if a receive from a peer, or from anyone
 // if that is nil, is first in line for its next message.
 func (w *worker) direct(from *Peer) *link {
-	if s := w.engine.Only(); s != nil && w.inbox.Idle() {
-		if l := s.Owner().(*link); from == nil || from.link == l {
+	if s := w.engine.Only(); s != nil && w.inbox.Idle() && w.refusal == nil {
+		if l, _ := s.Owner().(*link); from == nil || from.link == l {
 			return l
 		}
 	}
@@ -110,52 +110,41 @@ func (w *worker) direct(from *Peer) *link {
 // Recv receives the next message that fits a tag, from a peer or if that is nil from anyone.
 // It needs no record for as long as it is first in line and spinning.
 func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uint64) (int, uint64, *Peer, error) {
-	e, want := &w.engine, inbox.Match{From: from.base(), Tag: tag, Ignore: ignore}
-	e.Lock()
-	if err := w.checkRecv(b, from); err != nil || ctx.Err() != nil {
-		return 0, 0, nil, w.turnAway(ctx, w.account, work.Recv, err)
-	}
-	var r *inbox.Receive
-	begin := func() {
-		r = w.inbox.New(work.Recv, b, want, nil, 0)
-		w.begin(r, from)
-	}
-	n, step, l := 0, progress.Abandon, w.direct(from)
-	if l != nil {
+	err := ctx.Err()
+	w.engine.Lock()
+	l, spun := w.direct(from), false
+	if l != nil && err == nil && !memory.Stale(b) {
 		l.port.Source.Begin()
-		n, tag, step = l.wire.TakeNow(want, b)
-	}
-	if step == progress.Idle {
-		e.Spin(ctx, nil, func() progress.Step {
-			if r == nil && w.direct(from) == l {
-				if n, tag, step = l.wire.TakeNow(want, b); step != progress.Abandon {
-					return step
+		n, got, step := l.port.TakeNow(b, tag, ignore)
+		if step == progress.Idle {
+			w.engine.Spin(ctx, nil, func() progress.Step {
+				if step = progress.Abandon; w.direct(from) == l && !memory.Stale(b) { // others may have had the lock
+					n, got, step = l.port.TakeNow(b, tag, ignore)
 				}
-			}
-			if r == nil && w.checkRecv(b, from) != nil { // others have had the lock
-				return progress.Abandon
-			} else if r == nil {
-				begin()
-			}
-			return r.Poll(e, nil)
-		})
-	} else if step == progress.Abandon {
-		begin()
-		r.Await(ctx, e, nil)
-	}
-	if step == progress.Done {
-		e.Unlock()
-		return n, tag, l.peer, nil
-	}
-	if r == nil {
-		if err := w.checkRecv(b, from); err != nil {
-			return 0, 0, nil, w.turnAway(ctx, w.account, work.Recv, err)
+				return step
+			})
 		}
-		begin()
+		if spun = step == progress.Idle; step == progress.Done {
+			w.engine.Unlock()
+			return n, got, l.peer, nil
+		}
 	}
-	r.Park(ctx, e, nil)
-	c := w.finish(r)
+	c := w.await(ctx, b, from, tag, ignore, spun)
 	return c.N, c.Tag, PeerOf(c.From), c.Err
+}
+
+// await is Recv with a record, which does not spin if it has already.
+func (w *worker) await(ctx context.Context, b []byte, from *Peer, tag, ignore uint64, spun bool) work.Completion {
+	if err := w.checkRecv(b, from); err != nil || ctx.Err() != nil {
+		return work.Completion{Err: w.turnAway(ctx, w.account, work.Recv, err)}
+	}
+	r := w.inbox.New(work.Recv, b, inbox.Match{From: from.base(), Tag: tag, Ignore: ignore}, nil, 0)
+	if w.begin(r, from); spun {
+		r.Park(ctx, &w.engine, nil)
+	} else {
+		r.Await(ctx, &w.engine, nil)
+	}
+	return w.finish(r)
 }
 
 // RecvFunc receives into the buffer that pick returns for the message's size. Pick runs

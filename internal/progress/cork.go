@@ -32,11 +32,8 @@ type cork struct {
 // Due counts a call that has nothing left to send. If it reports true, the call is to
 // Push all the same.
 func (s *Source) Due() bool {
-	if (s.calls+1)%pollEvery == 0 {
-		return true
-	}
 	s.calls++
-	return false
+	return s.calls%pollEvery == pollEvery-1
 }
 
 // Push ends a call that has queued something and will not wait for it.

@@ -13,26 +13,16 @@ package progress
 
 import (
 	"context"
-	"runtime"
-	"sync"
-	"sync/atomic"
 	"time"
-
-	"github.com/weft/weft/internal/wait"
 )
 
-const (
-	lockSpin = 10 * time.Microsecond
-	// sourcePatience is the number of empty polls after which a source is cooled.
-	sourcePatience = 256
-)
+// sourcePatience is the number of empty polls after which a source is cooled.
+const sourcePatience = 256
 
 // Engine is the lock of a Conn or an Endpoint. Its callers poll the few sources that
 // were lately busy, the hot ones. The others are always armed.
 type Engine struct {
-	mu   sync.Mutex
-	want atomic.Int32 // goroutines waiting for mu; a spinner lets go for them
-
+	lock
 	only     *Source // the hot source, while there is just one
 	watchers int     // who wait for completions without polling
 	hot      HotSet[Source]
@@ -48,37 +38,13 @@ type Engine struct {
 func (e *Engine) Init(hot int, spin time.Duration) {
 	countProcs()
 	e.hot.Init(hot, sourcePatience)
-	e.spinner = NewSpinner(spin)
+	e.spinner, e.freed = NewSpinner(spin), make(chan struct{}, 1)
 }
 
-// Lock takes the lock, asking a spinner for it if need be.
-func (e *Engine) Lock() {
-	if !e.mu.TryLock() {
-		e.lockSlow()
-	}
-}
-
-func (e *Engine) lockSlow() {
-	e.want.Add(1)
-	defer e.want.Add(-1)
-	if procs.Load() > 1 {
-		// The holder is most often a poll or a system call away from letting go.
-		for start := wait.Now(); wait.Now()-start < lockSpin; {
-			if e.mu.TryLock() {
-				return
-			}
-		}
-	}
-	e.mu.Lock()
-}
-
-// Unlock is for a call that has left no source anything to do.
-func (e *Engine) Unlock() { e.mu.Unlock() }
-
-// Leave unlocks at the end of any other call.
+// Leave unlocks at the end of a call that may have left a source something to do.
 func (e *Engine) Leave(s *Source) {
 	e.each(s, (*Source).Settle)
-	e.mu.Unlock()
+	e.Unlock()
 }
 
 func (e *Engine) each(s *Source, f func(*Source)) {
@@ -92,18 +58,6 @@ func (e *Engine) each(s *Source, f func(*Source)) {
 	for t := e.hot.Turn(); t.Next(); {
 		f(t.Item)
 	}
-}
-
-// share lets in the goroutines that are waiting for the lock.
-func (e *Engine) share() {
-	e.mu.Unlock()
-	for start := wait.Now(); e.want.Load() != 0; {
-		if procs.Load() == 1 || wait.Now()-start > lockSpin {
-			runtime.Gosched()
-			break
-		}
-	}
-	e.Lock()
 }
 
 // Only returns the hot source if there is just one, or nil.
@@ -196,15 +150,15 @@ func (s *Source) heat() {
 	}
 }
 
-// Use is Heat for a source that a caller is using. Callers that never poll cool nothing,
-// so each use that finds no room counts against one of the hot sources.
-func (s *Source) Use() {
-	if s.seat.empty = 0; !s.seat.Hot() {
-		s.displace()
-	}
+// Use notes that a caller is using s, and reports whether it is hot.
+func (s *Source) Use() bool {
+	s.seat.empty = 0
+	return s.seat.Hot()
 }
 
-func (s *Source) displace() {
+// Displace is Heat for a source that a caller is using. Callers that never poll cool nothing,
+// so each use that finds no room counts against one of the hot sources.
+func (s *Source) Displace() {
 	if hot := &s.engine.hot; hot.Full() {
 		t := hot.Turn()
 		t.Next()
@@ -213,7 +167,7 @@ func (s *Source) displace() {
 			t.Item.cool()
 		}
 	}
-	s.heat()
+	s.Heat()
 }
 
 func (s *Source) cool() {

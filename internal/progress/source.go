@@ -151,8 +151,8 @@ func (s *Source) poll() bool {
 	return did
 }
 
-// Polled is for a caller that has looked for a message by itself.
-func (s *Source) Polled() { s.polls++ }
+// Polled is for a caller that has looked for a message by itself, or taken n at once.
+func (s *Source) Polled(n int) { s.polls += uint(n) }
 
 // watched reports whether somebody who is not polling waits for this source.
 func (s *Source) watched() bool { return s.engine.watchers > 0 || s.winding || !s.seat.Hot() }

@@ -84,7 +84,7 @@ func (s *Spinner) Run(ctx context.Context, held *Engine, poll func() Step) bool 
 
 func yield(held *Engine) {
 	if held != nil {
-		held.mu.Unlock()
+		held.Unlock()
 		defer held.Lock()
 	}
 	runtime.Gosched()

@@ -251,7 +251,8 @@ type Shared interface {
 	// Copy is Post for a Write or a Read, which is done on return. After false nothing is
 	// known of the bytes, and Post would say why.
 	Copy(k Kind, buf []byte, t Target) bool
-	// Show is Grant for reading only, whatever r's rights, and returns the Target's key.
-	// Revoke undoes both.
+	// Show is Grant for reading only, whatever r's rights, and returns the Target's key. It
+	// fails for a region that peers may write, unless this one has been granted it. Revoke
+	// undoes both.
 	Show(r *memory.Region) (key uint32, ok bool)
 }

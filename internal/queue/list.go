@@ -97,7 +97,8 @@ func (l *List[T]) Unfiled(filed func(*T) bool) iter.Seq[*T] {
 		for n := l.tail; n != nil && !filed(n.Item); n = n.prev {
 			first = n
 		}
-		for n := first; n != nil && yield(n.Item); n = n.next {
+		for first != nil && yield(first.Item) {
+			first = first.next
 		}
 	}
 }

@@ -33,7 +33,7 @@ func TestRingAgreesWithASlice(t *testing.T) {
 		default:
 			r.Trim()
 		}
-		if n := len(model); r.Len() != n || n > 0 && *r.At(i % n) != model[i%n] {
+		if n := len(model); r.Len() != n || n > 0 && r.Items()[i%n] != model[i%n] {
 			t.Fatalf("it has %d items, which are not %v", r.Len(), model)
 		}
 	}

@@ -4,53 +4,54 @@ package queue
 
 // Ring is a queue of values that grows as needed.
 type Ring[T any] struct {
-	items   []T
-	head, n int
+	items []T
+	head  int
 }
 
 // Len returns the number of items.
-func (r *Ring[T]) Len() int { return r.n }
+func (r *Ring[T]) Len() int { return len(r.items) - r.head }
+
+// Items returns them, oldest first, until the next change.
+func (r *Ring[T]) Items() []T { return r.items[r.head:] }
 
 // Push adds a zero item at the back and returns it.
 func (r *Ring[T]) Push() *T {
-	if r.n == len(r.items) {
-		r.grow()
+	n := len(r.items)
+	if n == cap(r.items) {
+		r.items = append(r.items, *new(T))
 	}
-	r.n++
-	return &r.items[(r.head+r.n-1)&(len(r.items)-1)]
+	r.items = r.items[:n+1]
+	return &r.items[n]
 }
-
-func (r *Ring[T]) grow() {
-	items := make([]T, max(8, 2*r.n))
-	copy(items[copy(items, r.items[r.head:]):], r.items[:r.head])
-	r.items, r.head = items, 0
-}
-
-// At returns the item i places from the front.
-func (r *Ring[T]) At(i int) *T { return &r.items[(r.head+i)&(len(r.items)-1)] }
 
 // Pop removes the item at the front and returns it.
-func (r *Ring[T]) Pop() (v T) {
-	v, r.items[r.head] = r.items[r.head], v
-	r.head = (r.head + 1) & (len(r.items) - 1)
-	r.n--
-	return v
+func (r *Ring[T]) Pop() T {
+	defer r.Drop(1)
+	return r.items[r.head]
+}
+
+// Drop removes n items from the front. The rest move up once they are the fewer.
+func (r *Ring[T]) Drop(n int) {
+	clear(r.Items()[:n])
+	if r.head += n; r.head >= r.Len() {
+		rest := r.Items()
+		r.items, r.head = r.items[:copy(r.items, rest)], 0
+		clear(rest)
+	}
 }
 
 // Drain moves as many items as fit from the front to out, and returns how many.
 func (r *Ring[T]) Drain(out []T) (n int) {
-	for r.n > 0 && n < len(out) {
-		run := r.items[r.head:min(len(r.items), r.head+min(r.n, len(out)-n))]
-		n += copy(out[n:], run)
-		clear(run)
-		r.head, r.n = (r.head+len(run))&(len(r.items)-1), r.n-len(run)
+	if r.Len() > 0 {
+		n = copy(out, r.Items())
+		r.Drop(n)
 	}
 	return n
 }
 
 // Trim frees the storage of an empty ring.
 func (r *Ring[T]) Trim() {
-	if r.n == 0 {
+	if r.Len() == 0 {
 		*r = Ring[T]{}
 	}
 }

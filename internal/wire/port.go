@@ -5,7 +5,6 @@ import (
 	"github.com/weft/weft/internal/handshake"
 	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/memory"
-	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/progress"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/queue"
@@ -39,6 +38,8 @@ type Port struct {
 	resumed  bool // delivery was unpaused
 	Queued   int  // bytes since the last flush
 	broken   error
+	Lane
+	PeerID uint64 // its domain
 
 	Source  progress.Source
 	Inbox   inbox.Sender
@@ -157,7 +158,7 @@ func (p *Port) Flushed() bool { return p.flushed }
 
 func (p *Port) Hurry() {
 	p.Source.Heat()
-	if p.Source.Polled(); p.InTheWay&Due != 0 {
+	if p.Source.Polled(1); p.InTheWay&Due != 0 {
 		p.Source.Flush()
 		p.Source.Settle()
 	}
@@ -227,7 +228,7 @@ func (p *Port) Hangup() {
 }
 
 func (p *Port) End(cause error) {
-	p.Cause = cause
+	p.Cause, p.Ring = cause, nil
 	p.Inbox.End(cause)
 	for o := range p.All() {
 		if o.Pending = 0; o.Message != nil {
@@ -242,15 +243,13 @@ func (p *Port) Lost() error { return p.Dropped }
 
 // What a wire need not have:
 
-func (*Port) SendNow(uint64, []byte) Sent                            { return NotSent }
-func (*Port) AccessNow(work.Kind, []byte, packet.Remote, int64) bool { return false }
-func (*Port) Released(*memory.Region, bool) bool                     { return true }
-func (*Port) Probe()                                                 {}
-func (*Port) Fetch(*inbox.Message)                                   {}
-func (*Port) Forget(*inbox.Message)                                  {}
-func (*Port) Taken(uint32)                                           {}
-func (*Port) Place([]byte, int) []byte                               { return nil }
-func (*Port) Placed() bool                                           { return true }
-func (*Port) Refused(uint32)                                         {}
-
-func (*Port) TakeNow(inbox.Match, []byte) (int, uint64, progress.Step) { return 0, 0, progress.Abandon }
+func (*Port) Put(uint64, []byte) bool                                  { return false }
+func (*Port) AccessNow(work.Kind, []byte, uint32, uint64, uint64) bool { return false }
+func (*Port) Released(*memory.Region, bool) bool                       { return true }
+func (*Port) Probe()                                                   {}
+func (*Port) Fetch(*inbox.Message)                                     {}
+func (*Port) Forget(*inbox.Message)                                    {}
+func (*Port) Taken(uint32)                                             {}
+func (*Port) Place([]byte, int) []byte                                 { return nil }
+func (*Port) Placed() bool                                             { return true }
+func (*Port) Refused(uint32)                                           {}

@@ -16,7 +16,6 @@ import (
 	"github.com/weft/weft/internal/handshake"
 	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/memory"
-	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/progress"
 	"github.com/weft/weft/internal/work"
 )
@@ -33,12 +32,10 @@ type Wire interface {
 	// Check refuses what this wire cannot do, or can tell to be wrong.
 	Check(r work.Request) error
 
-	// An operation needs no record if it can end in its call. These three try, and do
-	// nothing at all otherwise. They check all but the caller's buffer and context.
-	SendNow(tag uint64, b []byte) Sent
-	AccessNow(k work.Kind, buf []byte, far packet.Remote, off int64) bool
-	// TakeNow is one poll for the next message, while the inbox is Idle.
-	TakeNow(want inbox.Match, buf []byte) (n int, tag uint64, step progress.Step)
+	// Put queues a small message for the Lane, and AccessNow does a write or read that has
+	// been checked against its handle, if they can at once.
+	Put(tag uint64, b []byte) bool
+	AccessNow(k work.Kind, buf []byte, key uint32, base, off uint64) bool
 
 	// Step queues a little of each kind of thing that is waiting, and reports whether it could.
 	Step() bool
@@ -64,16 +61,6 @@ type Wire interface {
 	// Lost returns why something that was sent is not known to have arrived, or nil.
 	Lost() error
 }
-
-// Sent is the outcome of SendNow.
-type Sent uint8
-
-// The outcomes.
-const (
-	NotSent Sent = iota
-	Held         // it is queued, and needs a flush
-	Gone         // the peer can see it
-)
 
 // Link is what a wire is part of.
 type Link interface {

@@ -22,7 +22,7 @@ func TestCancellingByIDTakesConstantTime(t *testing.T) {
 	var e progress.Engine
 	var members Members
 	e.Init(1, 0)
-	members.Init(&e)
+	members.Init(&e, func() {})
 	cq := NewCQ(0)
 	post := func(id uint64) {
 		for range 2 {

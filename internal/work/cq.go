@@ -39,7 +39,7 @@ var (
 type CQ struct {
 	parked atomic.Int32
 	ready  atomic.Int32 // shared.Len(), for reading without mu
-	closed atomic.Bool
+	closed atomic.Int32
 	hot    progress.HotSet[Member]
 	wake   chan struct{}
 	ended  chan struct{}
@@ -174,7 +174,7 @@ func (cq *CQ) Cancel(id uint64) {
 // Close cancels all that is outstanding and waits for it to complete. It may be called once.
 func (cq *CQ) Close() {
 	cq.mu.Lock()
-	cq.closed.Store(true)
+	cq.closed.Store(1)
 	cq.mu.Unlock()
 	members := cq.snapshot()
 	for _, m := range members {
@@ -183,7 +183,7 @@ func (cq *CQ) Close() {
 	for _, m := range members {
 		m.of.engine.Until(func() bool {
 			m.of.drop(cq)
-			return m.tickets.Empty()
+			return !m.busy()
 		})
 	}
 	close(cq.ended)

@@ -14,6 +14,8 @@ const maxIdleMembers = 8
 // Members are an engine's ties to completion queues.
 type Members struct {
 	engine *progress.Engine
+	last   *Member // the latest to be posted on, while it is hot
+	spell  func()  // gives every brief a ticket
 	all    []*Member
 	ended  bool
 }
@@ -26,25 +28,30 @@ type Member struct {
 	local    queue.Ring[Completion]
 	seat     progress.Seat
 	watching bool // the engine knows that nobody polls for these tickets
+	Briefs   int  // outstanding operations that have no ticket
 	tickets  queue.List[Ticket]
 	byID     queue.Index[uint64, Ticket] // filled by a cancel, so that posting pays nothing
 	of       *Members
 }
 
 // Init readies the members of an engine.
-func (ms *Members) Init(e *progress.Engine) { ms.engine = e }
+func (ms *Members) Init(e *progress.Engine, spell func()) { ms.engine, ms.spell = e, spell }
+
+// Ready returns the tie to cq if a completion can be added with no more ado, or else nil.
+func (ms *Members) Ready(cq *CQ) *Member {
+	if m := ms.last; m != nil && m.cq == cq && cq.parked.Load()|cq.ready.Load()|cq.closed.Load()|int32(m.local.Len()/maxCompletions) == 0 {
+		return m
+	}
+	return nil
+}
 
 // Of returns the tie to cq, or nil if that is closed.
 func (ms *Members) Of(cq *CQ) *Member {
-	if len(ms.all) > 0 && ms.all[0].cq == cq && !cq.closed.Load() {
-		return ms.all[0]
-	}
-	return ms.join(cq)
-}
-
-func (ms *Members) join(cq *CQ) *Member {
 	for _, m := range ms.all {
-		if m.cq == cq && !cq.closed.Load() {
+		if m.cq == cq && cq.closed.Load() == 0 {
+			if m.seat.Hot() {
+				ms.last = m
+			}
 			return m
 		}
 	}
@@ -54,7 +61,7 @@ func (ms *Members) join(cq *CQ) *Member {
 	m := &Member{cq: cq, of: ms}
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
-	if cq.closed.Load() {
+	if cq.closed.Load() != 0 {
 		return nil
 	}
 	if !ms.ended { // after that all completes at once, so nobody need find it
@@ -73,7 +80,7 @@ func (ms *Members) End() {
 // drop unties cq, or every queue if that is nil, unless something is outstanding.
 func (ms *Members) drop(cq *CQ) {
 	ms.all = slices.DeleteFunc(ms.all, func(m *Member) bool {
-		if !m.tickets.Empty() || cq != nil && m.cq != cq {
+		if m.busy() || cq != nil && m.cq != cq {
 			return false
 		}
 		m.cool()
@@ -94,11 +101,10 @@ func (ms *Members) Trim() {
 // Full reports whether the queue takes no more operations.
 func (m *Member) Full() bool { return m.local.Len()+int(m.cq.ready.Load()) >= maxCompletions }
 
-// Finished completes an operation that has ended in its call. Settle must follow.
-func (m *Member) Finished(id uint64, k Kind, n int) {
-	c := m.local.Push()
-	c.ID, c.Kind, c.N = id, k, n
-}
+func (m *Member) busy() bool { return m.Briefs > 0 || !m.tickets.Empty() }
+
+// Add returns a new completion to fill in. Settle must follow, unless the member was Ready.
+func (m *Member) Add() *Completion { return m.local.Push() }
 
 // Settle follows a post or a completion, and sees that the queue's callers will find it.
 // It reports whether the engine's sources are then to be settled too.
@@ -118,7 +124,7 @@ func (m *Member) settle() bool {
 
 // watch tells the engine whether something is outstanding that nobody polls for.
 func (m *Member) watch() bool {
-	if watching := !m.tickets.Empty() && (!m.seat.Hot() || m.cq.parked.Load() > 0); watching != m.watching {
+	if watching := m.busy() && (!m.seat.Hot() || m.cq.parked.Load() > 0); watching != m.watching {
 		if m.watching = watching; watching {
 			m.of.engine.Watch(1)
 		} else {
@@ -135,9 +141,10 @@ func (m *Member) spill() {
 	}
 	cq := m.cq
 	cq.mu.Lock()
-	for m.local.Len() > 0 {
-		*cq.shared.Push() = m.local.Pop()
+	for _, c := range m.local.Items() {
+		*cq.shared.Push() = c
 	}
+	m.local.Drop(m.local.Len())
 	cq.ready.Store(int32(cq.shared.Len()))
 	cq.mu.Unlock()
 	if cq.parked.Load() > 0 {
@@ -148,6 +155,7 @@ func (m *Member) spill() {
 func (m *Member) cool() {
 	m.spill()
 	m.cq.hot.Remove(&m.seat)
+	m.of.last = nil
 	m.watch()
 }
 
@@ -162,7 +170,7 @@ func (m *Member) poll(first bool) (moved bool) {
 		e.Begin(nil)
 	}
 	moved = e.Poll(nil) == progress.Moved
-	if m.cq.hot.Stale(&m.seat, moved) && (m.tickets.Empty() || m.cq.hot.Len() > 1) {
+	if m.cq.hot.Stale(&m.seat, moved) && (!m.busy() || m.cq.hot.Len() > 1) {
 		m.cool()
 	}
 	return moved
@@ -172,6 +180,7 @@ func (m *Member) poll(first bool) (moved bool) {
 func (m *Member) cancel(cause error, id *uint64) {
 	m.of.engine.Lock()
 	defer m.of.engine.Leave(nil)
+	m.of.spell()
 	var doomed []Hold // since one's end may end others
 	doom := func(t *Ticket) bool {
 		doomed = append(doomed, t.Hold())

@@ -83,7 +83,7 @@ func (t *Ticket) Done() bool { return t.done }
 func (t *Ticket) Complete(e *progress.Engine, n int, data, tag uint64, from *Peer, err error) {
 	c, m := &t.result, t.member
 	if m != nil {
-		c = m.local.Push()
+		c = m.Add()
 	}
 	c.ID, c.Kind, c.N, c.Data, c.Tag, c.From, c.Err = t.id, t.Kind, n, data, tag, from, err
 	t.Buf, t.Err, t.Doom, t.done = nil, nil, nil, true

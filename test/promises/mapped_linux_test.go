@@ -47,6 +47,12 @@ func TestShmReceiverCopiesFromTheSendersMemory(t *testing.T) {
 	p, self := e.pair(), os.Getpid()
 	for _, rights := range []weft.Access{weft.Local, weft.RemoteRead, allRights} {
 		r, least := e.filled(p.da, size, rights), p.a.Info().EagerLimit+1
+		if rights&weft.RemoteWrite != 0 { // only a peer that can write it already may map it
+			e.pass(p.a, p.b, r.Bytes())
+			e.wantViews(self, size, 0)
+			e.ok(p.b.Read(e.ctx, make([]byte, 1), r.Remote(), 0))
+		}
+		copies := p.b.Stats().Copies
 		for _, c := range [][2]int{{0, size}, {1, size - 1}, {4095, least}, {size - least, least}, {13, mib + 1}, {7, 2*mib - 1}} {
 			msg := r.Bytes()[c[0]:][:c[1]]
 			for _, room := range []int{len(msg) + 5, len(msg), len(msg) - 1, 1, 0} {
@@ -69,14 +75,14 @@ func TestShmReceiverCopiesFromTheSendersMemory(t *testing.T) {
 		}
 		e.wantViews(self, size, 1)
 		view := e.views(self, size)[0]
-		if _, _, errno := unix.Syscall(unix.SYS_MPROTECT, uintptr(view.start), uintptr(view.size), unix.PROT_READ|unix.PROT_WRITE); errno != unix.EACCES {
+		if _, _, errno := unix.Syscall(unix.SYS_MPROTECT, uintptr(view.start), uintptr(view.size), unix.PROT_READ|unix.PROT_WRITE); errno != unix.EACCES && rights&weft.RemoteWrite == 0 {
 			e.Errorf("with rights %v, making the receiver's mapping writable gave %v", rights, errno)
 		}
 		e.ok(r.Close())
 		e.eventually("the receiver lets go of a closed region", func() bool { return len(e.views(self, size)) == 0 })
-	}
-	if copies := p.b.Stats().Copies; copies != (weft.Count{}) {
-		e.Errorf("messages were copied aside: %+v", copies)
+		if now := p.b.Stats().Copies; now != copies {
+			e.Errorf("messages were copied aside: %+v after %+v", now, copies)
+		}
 	}
 	e.usable(p)
 }
@@ -86,7 +92,7 @@ func TestShmSendsFromManyNewRegionsAtOnce(t *testing.T) {
 	p := e.pair()
 	sent, received, sends, receives := p.da.NewCQ(), p.db.NewCQ(), make([]weft.Op, 40), make([]weft.Op, 40)
 	for i := range sends {
-		sends[i] = weft.Op{Kind: weft.OpSend, Buf: e.alloc(p.da, size, []weft.Access{weft.Local, allRights}[i%2]).Bytes(), ID: uint64(i)}
+		sends[i] = weft.Op{Kind: weft.OpSend, Buf: e.alloc(p.da, size, []weft.Access{weft.Local, weft.RemoteRead}[i%2]).Bytes(), ID: uint64(i)}
 		receives[i] = weft.Op{Kind: weft.OpRecv, Buf: make([]byte, size), ID: uint64(i)}
 		copy(sends[i].Buf, pattern(size, i))
 	}
@@ -114,11 +120,11 @@ func TestShmNeverMapsAHostedSender(t *testing.T) {
 	c, _ := p.join(d)
 	before, err := sharedMappings(p.pid)
 	e.ok(err)
-	p.hand(c, e.filled(d, size, allRights, weft.Hosted()))
+	p.hand(c, e.filled(d, size, weft.RemoteRead, weft.Hosted()))
 	if after, err := sharedMappings(p.pid); err != nil || !slices.Equal(before, after) {
 		e.Errorf("the receiver's mappings went from %v to %v: %v", before, after, err)
 	}
-	p.hand(c, e.filled(d, size, allRights))
+	p.hand(c, e.filled(d, size, weft.RemoteRead))
 	e.wantViews(p.pid, size, 1)
 }
 

@@ -29,6 +29,7 @@
 package ring
 
 import (
+	"runtime"
 	"sync/atomic"
 	"unsafe"
 
@@ -75,6 +76,7 @@ type Half struct {
 	Read  atomic.Uint64 // how far this side has read the other's records
 	_     [120]byte
 	Bytes [Size]byte
+	_     [line]byte // so that the word after any header can be read
 }
 
 func (h *Half) at(pos uint64) unsafe.Pointer { return unsafe.Pointer(&h.Bytes[pos%Size]) }
@@ -95,11 +97,21 @@ func after(pos uint64, n int) uint64 {
 	return (pos + headerSize + uint64(n) + align - 1) &^ (align - 1)
 }
 
+// short reports whether moveShort can copy n bytes, which saves a call. Its words are not aligned.
+func short(n int) bool {
+	return uint(n-8) <= 8 && (runtime.GOARCH == "amd64" || runtime.GOARCH == "arm64")
+}
+
+func moveShort(to, from unsafe.Pointer, n int) {
+	*(*uint64)(to), *(*uint64)(unsafe.Add(to, n-8)) = *(*uint64)(from), *(*uint64)(unsafe.Add(from, n-8))
+}
+
 // Ring is one side's state. It is not safe for concurrent use.
 type Ring struct {
 	mine, theirs *Half
 	writer
 	reader
+	bulk
 	order   race.End
 	damaged bool
 

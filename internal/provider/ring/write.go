@@ -1,10 +1,13 @@
 package ring
 
 import (
-	"encoding/binary"
 	"math"
+	"sync/atomic"
 	"unsafe"
 )
+
+// ownAhead is how far ahead a writer takes lines back from the reader, so as not to wait for them.
+const ownAhead = 4 * line
 
 type writer struct {
 	pos      uint64
@@ -21,16 +24,28 @@ func (r *Ring) Put(tag uint64, b []byte) bool {
 	if tag != 0 {
 		kind, n = Tagged, n+8
 	}
-	if after(r.pos, n) > r.limit && !r.tryRoom(n) {
-		return false
+	pos, next := r.pos, after(r.pos, n)
+	if next > r.limit {
+		return r.tryRoom(n) && r.Put(tag, b)
 	}
-	record := r.record(n)
+	record := r.mine.at(pos)
 	if tag != 0 {
-		binary.LittleEndian.PutUint64(record, tag)
+		*(*uint64)(unsafe.Add(record, headerSize)) = tag
 	}
-	copy(record[n-len(b):], b)
-	r.publish(kind, n, after(r.pos, n))
-	r.ring(math.MaxUint64)
+	if to := unsafe.Add(record, headerSize+n-len(b)); short(len(b)) {
+		moveShort(to, unsafe.Pointer(&b[0]), len(b))
+	} else if len(b) > 0 {
+		copy(unsafe.Slice((*byte)(to), len(b)), b)
+	}
+	r.clear(next)
+	r.order.Release()
+	(*atomic.Uint64)(record).Store(stamp(pos) | uint64(kind)<<kindShift | uint64(n))
+	if r.pos = next; r.theirs.Sleep.Load() != 0 {
+		r.ring(math.MaxUint64)
+	}
+	if r.streak, r.resume = 0, 0; pos^next >= 2*line {
+		own(r.mine.at(next&^(2*line-1) + ownAhead))
+	}
 	return true
 }
 
@@ -85,8 +100,8 @@ func (r *Ring) makeRoom(n int) bool {
 	// One line stays free, so that the place of the next header is never in use.
 	free, at, size := read+Size-line, r.pos%Size, after(r.pos, n)-r.pos
 	lapEnd := r.pos - at + Size
-	short := size <= shortLap/4 && at+size > shortLap && r.pos-read <= 2*tellEvery
-	if (short || r.pos+size > lapEnd) && after(lapEnd, n) <= free {
+	early := size <= shortLap/4 && at+size > shortLap && r.pos-read <= 2*tellEvery
+	if (early || r.pos+size > lapEnd) && after(lapEnd, n) <= free {
 		r.publish(None, 0, lapEnd)
 		at, size, lapEnd, r.news = 0, after(0, n), lapEnd+Size, true
 	}
@@ -96,13 +111,15 @@ func (r *Ring) makeRoom(n int) bool {
 
 // publish completes the record at the writer's position; the next will be at next.
 func (r *Ring) publish(kind Kind, n int, next uint64) {
-	if h := r.mine.header(next); fresh(h.Load(), next) {
-		h.Store(0)
-	}
+	r.clear(next)
 	r.order.Release()
 	r.mine.header(r.pos).Store(stamp(r.pos) | uint64(kind)<<kindShift | uint64(n))
 	r.pos = next
 }
 
-// Copy fills reserved room.
-func (r *Ring) Copy(room, b []byte) { copy(room, b) }
+// clear sees that the place of the next header does not look like one.
+func (r *Ring) clear(next uint64) {
+	if h := r.mine.header(next); fresh(h.Load(), next) {
+		h.Store(0)
+	}
+}

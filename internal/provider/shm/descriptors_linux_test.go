@@ -232,7 +232,11 @@ func TestWhatAPeerCanDoWithADescriptor(t *testing.T) {
 }
 
 func TestAShownRegionIsOpenForReadingOnly(t *testing.T) {
-	for _, access := range []memory.Access{0, memory.Read, memory.AllAccess} {
+	owner, _ := connect(t)
+	if _, ok := owner.Show(newRegion(t, pageSize, memory.AllAccess)); ok {
+		t.Error("a writable region was shown to a peer that has not been granted it")
+	}
+	for _, access := range []memory.Access{0, memory.Read} {
 		owner, peer := connect(t)
 		r := newRegion(t, pageSize, access)
 		owner.Show(r)
@@ -240,7 +244,10 @@ func TestAShownRegionIsOpenForReadingOnly(t *testing.T) {
 		view, err := memory.MapSealed(m.fd, pageSize, false)
 		must(t, err)
 		errOf := func(_ any, err error) error { return err }
+		again, err := unix.Open(fmt.Sprint("/proc/self/fd/", m.fd), unix.O_RDWR|unix.O_CLOEXEC, 0)
+		must(t, err)
 		for what, err := range map[string]error{
+			"reopen it and write":       errOf(unix.Pwrite(again, []byte{1}, 0)),
 			"map it writable":           errOf(memory.MapSealed(m.fd, pageSize, true)),
 			"make its mapping writable": unix.Mprotect(view, unix.PROT_READ|unix.PROT_WRITE),
 			"write to it":               errOf(unix.Pwrite(m.fd, []byte{1}, 0)),
@@ -251,7 +258,7 @@ func TestAShownRegionIsOpenForReadingOnly(t *testing.T) {
 			}
 		}
 		memory.Unmap(view)
-		must(t, unix.Close(m.fd))
+		must(t, errors.Join(unix.Close(m.fd), unix.Close(again)))
 
 		key, _ := owner.Show(r)
 		at := provider.Target{Key: key}

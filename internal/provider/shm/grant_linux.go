@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -76,7 +75,15 @@ func (q *qp) give(g grant) (key uint32, ok bool) {
 		q.uses = q.uses%(math.MaxUint32/maxGrants) + 1
 		key = q.uses*maxGrants + q.freeSlots[len(q.freeSlots)-1]
 	}
-	if !q.offer(key, g) {
+	access := r.Access
+	if g.shown {
+		// A descriptor that may be written can be opened again for writing, however it was passed.
+		if _, granted := q.given[grant{r, false}]; access&memory.Write != 0 && !granted {
+			return 0, false
+		}
+		access = memory.Read
+	}
+	if !q.sock.offer(key, access, r.Map.FD()) {
 		return 0, false
 	}
 	if !again {
@@ -85,22 +92,6 @@ func (q *qp) give(g grant) (key uint32, ok bool) {
 		q.mine.grants[key%maxGrants].Store(key)
 	}
 	return key, true
-}
-
-// offer sends a descriptor that allows no more than the grant.
-func (q *qp) offer(key uint32, g grant) bool {
-	fd, access := g.region.Map.FD(), g.region.Access
-	if g.shown && access&memory.Write != 0 { // any other is sealed against writing
-		var err error
-		if fd, err = unix.Open("/proc/self/fd/"+strconv.Itoa(fd), unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
-			return false
-		}
-		defer unix.Close(fd)
-	}
-	if g.shown {
-		access = memory.Read
-	}
-	return q.sock.offer(key, access, fd)
 }
 
 func (q *qp) Revoke(r *memory.Region) {

@@ -28,18 +28,16 @@ type access struct {
 }
 
 // AccessNow does a write or read of a region that is mapped already.
-func (w *Wire) AccessNow(k work.Kind, buf []byte, far packet.Remote, off int64) bool {
-	kind, need := provider.Read, memory.Read
+func (w *Wire) AccessNow(k work.Kind, buf []byte, key uint32, base, off uint64) bool {
+	kind := provider.Read
 	if k == work.Write {
-		kind, need = provider.Write, memory.Write
+		kind = provider.Write
 	}
-	if w.shared == nil || w.InTheWay&(wire.Due|wire.Issuing|wire.Ending) != 0 || far.Counted && k == work.Write {
+	if w.Ring == nil || w.InTheWay&(wire.Due|wire.Issuing|wire.Ending) != 0 || len(buf) == 0 || len(buf) > w.Limits.MaxTransfer {
 		return false
 	}
-	r := w.findRoute(far.Key)
-	if r == nil || r.state != routeDirect || r.base != far.Base || far.Domain != w.peerID || far.Access&need == 0 ||
-		len(buf) == 0 || len(buf) > w.Limits.MaxTransfer || !far.Holds(off, int64(len(buf))) ||
-		!w.shared.Copy(kind, buf, provider.Target{Addr: r.target.Addr + uint64(off), Key: r.target.Key}) {
+	r := w.findRoute(key)
+	if r == nil || r.state != routeDirect || r.base != base || !w.shared.Copy(kind, buf, provider.Target{Addr: r.target.Addr + off, Key: r.target.Key}) {
 		return false // the long way says why
 	}
 	w.Account.Done[k].Add(len(buf))
@@ -150,7 +148,7 @@ func (w *Wire) issueNotice(o *wire.Op) bool {
 		return false
 	default:
 		w.noticeCredit--
-		w.relied = w.sent
+		w.Relied = w.Sent
 		w.written(o)
 	}
 	return true
@@ -160,9 +158,9 @@ func (w *Wire) issueNotice(o *wire.Op) bool {
 func (w *Wire) written(o *wire.Op) {
 	if o.Level != work.Delivered {
 		if o.Kind == work.Write {
-			w.relied = w.sent + 1 // the next packet vouches for it
+			w.Relied = w.Sent + 1 // the next packet vouches for it
 		}
-		w.loose.add(o.Target.Key, w.relied, w.peerArrived)
+		w.loose.add(o.Target.Key, w.Relied, w.peerArrived)
 		w.Finish(o, nil)
 		return
 	}

@@ -34,10 +34,7 @@ const (
 // tally is what Close has to report. Each side counts the packets that it has acted on, up
 // to the first that it had to throw away, and tells the other.
 type tally struct {
-	sent        uint64 // packets
-	relied      uint64 // how many must arrive for all that completed at Sent to be there
 	peerArrived uint64
-	arrived     uint64
 	firstLoss   uint64 // counted from 1; 0: none
 	beforeHole  uint64 // acted, when the last message began while no other was partial
 	vouched     uint64 // the count last told
@@ -45,17 +42,17 @@ type tally struct {
 }
 
 // discarded notes that the packet that is arriving is thrown away.
-func (t *tally) discarded() {
-	if t.firstLoss == 0 {
-		t.firstLoss = t.arrived + 1
+func (w *Wire) discarded() {
+	if w.firstLoss == 0 {
+		w.firstLoss = w.Arrived + 1
 	}
 }
 
-func (t *tally) acted() uint64 {
-	if t.firstLoss > 0 {
-		return t.firstLoss - 1
+func (w *Wire) acted() uint64 {
+	if w.firstLoss > 0 {
+		return w.firstLoss - 1
 	}
-	return t.arrived
+	return w.Arrived
 }
 
 // arrivals returns the count to tell the peer. It does not overtake a Refuse, and on a Conn
@@ -73,7 +70,7 @@ func (w *Wire) arrivals() uint64 {
 
 func (w *Wire) Lost() error {
 	switch {
-	case w.Dropped != nil || w.relied <= w.peerArrived:
+	case w.Dropped != nil || w.Relied <= w.peerArrived:
 		return w.Dropped
 	case w.InTheWay&wire.Unwanted != 0:
 		return errs.ErrPeerClosed
@@ -119,7 +116,7 @@ func (w *Wire) sayBye() {
 // awaitsCount reports whether the peer has yet to say that all has arrived. The Bye that
 // lets it hang up must wait for that, since hanging up can lose its last words.
 func (w *Wire) awaitsCount() bool {
-	if w.relied > w.peerArrived && !w.askedCount {
+	if w.Relied > w.peerArrived && !w.askedCount {
 		if w.askedCount = w.askForAck(); !w.askedCount {
 			return true
 		}

@@ -33,7 +33,9 @@ type shown struct {
 func (w *Wire) mappable(b []byte) *memory.Region {
 	if w.shared != nil && len(b) > w.Info.Eager {
 		if r := w.Regions.Find(b); r != nil && r.Map != nil && r.Map.Sealed && !r.Hosted {
-			return r
+			if _, granted := w.granted[r]; granted || r.Access&memory.Write == 0 {
+				return r
+			}
 		}
 	}
 	return nil

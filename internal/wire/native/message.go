@@ -33,46 +33,21 @@ type messages struct {
 	pause   int
 }
 
-func (w *Wire) SendNow(tag uint64, b []byte) wire.Sent {
-	cost := len(b) + inbox.MessageCost
-	if w.InTheWay != 0 || len(b) > w.small || cost > w.credit {
-		return wire.NotSent
-	}
-	sent := w.put(tag, b)
-	if sent != wire.NotSent {
-		w.credit, w.relied = w.credit-cost, w.sent
-		w.Account.Done[work.Send].Add(len(b))
-	}
-	return sent
-}
-
-// put queues a small message that needs no answer.
-func (w *Wire) put(tag uint64, b []byte) wire.Sent {
-	if w.ring == nil {
-		return w.putPacket(tag, b)
-	} else if !w.ring.Put(tag, b) {
-		w.NoRoom = true
-		return wire.NotSent
-	}
-	w.sent++
-	return wire.Gone
-}
-
-func (w *Wire) putPacket(tag uint64, b []byte) wire.Sent {
+func (w *Wire) Put(tag uint64, b []byte) bool {
 	typ, start := packet.Message, packet.HeaderSize
 	if tag != 0 {
 		typ, start = packet.Tagged, packet.HeaderSize+8
 	}
 	p := w.reserve(start+len(b), 1)
 	if p == nil {
-		return wire.NotSent
+		return false
 	}
 	if packet.PutHeader(p, typ, 0, w.returnReceives(), 0); tag != 0 {
 		binary.LittleEndian.PutUint64(p[packet.HeaderSize:], tag)
 	}
 	copy(p[start:], b)
 	w.QP.Commit()
-	return wire.Held
+	return true
 }
 
 func (w *Wire) stepMessages() (moved bool) {
@@ -112,10 +87,10 @@ func (w *Wire) announce(o *wire.Op) bool {
 	if o.Head, o.Region = min(len(o.Buf), w.Info.Eager), w.mappable(o.Buf); o.Region != nil {
 		o.Head = 0
 	}
-	if o.Head+inbox.MessageCost > w.credit {
+	if o.Head+inbox.MessageCost > w.Credit {
 		w.Stall(o)
-		if !w.Inbox.Ordered() && w.blockedAt != w.credit+1 && w.emit(&packet.Packet{Type: packet.Blocked}, nil) {
-			w.blockedAt = w.credit + 1
+		if !w.Inbox.Ordered() && w.blockedAt != w.Credit+1 && w.emit(&packet.Packet{Type: packet.Blocked}, nil) {
+			w.blockedAt = w.Credit + 1
 		}
 		return false
 	}
@@ -123,21 +98,16 @@ func (w *Wire) announce(o *wire.Op) bool {
 	if o.Level == work.Delivered {
 		p.Flags = packet.FlagConfirm
 	}
-	if len(o.Buf) <= w.small {
+	if len(o.Buf) <= w.Small {
 		p.Type, p.W[0], payload = packet.Tagged, o.Tag, o.Buf
 		if o.Tag == 0 {
 			p.Type = packet.Message
 		}
 	}
-	if p.Type != packet.Start && p.Flags == 0 {
-		if w.put(o.Tag, o.Buf) == wire.NotSent {
-			return false
-		}
-		w.Queued++ // it has moved, even if there is nothing to flush
-	} else if !w.emit(&p, payload) {
+	if !w.emit(&p, payload) {
 		return false
 	}
-	w.credit -= o.Head + inbox.MessageCost
+	w.Credit -= o.Head + inbox.MessageCost
 	o.Stage, o.Off = wire.Moving, len(payload)
 	return true
 }
@@ -148,7 +118,7 @@ func (w *Wire) sentAll(o *wire.Op) {
 		return
 	}
 	if o.Stage != wire.AwaitFetched { // that has arrived
-		w.relied = max(w.relied, w.sent)
+		w.Relied = max(w.Relied, w.Sent)
 	}
 	w.Finish(o, nil)
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/weft/weft/internal/handshake"
 	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/provider"
-	"github.com/weft/weft/internal/provider/ring"
 	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/internal/work"
@@ -48,17 +47,13 @@ func (Protocol) Reject(ctx context.Context, c *handshake.Candidate, reason error
 
 // Wire is one connection.
 type Wire struct {
-	ring   *ring.Ring // nil unless the queue pair is Shared
-	small  int        // the longest message that goes as one packet
-	credit int        // bytes of messages that the peer will still buffer
-	tally
 	wire.Port
+	tally
 
 	shared   provider.Shared
 	gatherer provider.Gatherer
 	granter  provider.Granter
 	lender   provider.Lender
-	peerID   uint64 // its domain
 
 	control      queue.Ring[packet.Packet]
 	slots        int // packets that the peer has receives for
@@ -81,15 +76,15 @@ func (w *Wire) Attach(t *handshake.Terms) {
 	w.granter, _ = t.QP.(provider.Granter)
 	w.lender, _ = t.QP.(provider.Lender)
 	if w.shared, _ = t.QP.(provider.Shared); w.shared != nil {
-		w.ring = w.shared.Ring()
+		w.Ring = w.shared.Ring()
 	}
-	w.Limits.MaxPacket, w.peerID, w.driver = t.MaxPacket, t.PeerID, w
+	w.Limits.MaxPacket, w.PeerID, w.driver = t.MaxPacket, t.PeerID, w
 	w.Info.Eager = min(max(w.Limits.Eager, 1), t.PeerWindow/4)
-	w.small = min(maxSmall, w.Info.Eager)
-	w.credit, w.noticeCredit = t.PeerWindow, t.PeerNotices
+	w.Small = min(maxSmall, w.Info.Eager)
+	w.Credit, w.noticeCredit = t.PeerWindow, t.PeerNotices
 	w.slots, w.countSlots = t.PeerReceives, t.PeerReceives > 0
 	for o := range w.All() {
-		if o.Kind != work.Send && o.Remote.Domain != w.peerID {
+		if o.Kind != work.Send && o.Remote.Domain != w.PeerID {
 			w.Finish(o, errOtherDomain)
 		}
 	}
@@ -104,7 +99,7 @@ func (w *Wire) Check(r work.Request) error {
 	case far.Domain == 0:
 		return errs.New(errs.ErrAccess, "between weft programs, pass the result of Region.Remote",
 			"access refused: the RemoteRegion came from NewRemoteRegion, which is for foreign wires")
-	case far.Domain != w.peerID && w.QP != nil:
+	case far.Domain != w.PeerID && w.QP != nil:
 		return errOtherDomain
 	}
 	return r.CheckRemote()
@@ -158,7 +153,7 @@ func (w *Wire) Beat() {
 
 func (w *Wire) End(cause error) {
 	w.Port.End(cause)
-	w.ring, w.routing, w.mapped, w.current = nil, routing{}, mapped{}, nil
+	w.routing, w.mapped, w.current = routing{}, mapped{}, nil
 	w.control, w.reads = queue.Ring[packet.Packet]{}, queue.Ring[hostedRead]{}
 }
 

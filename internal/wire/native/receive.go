@@ -2,10 +2,8 @@ package native
 
 import (
 	"github.com/weft/weft/internal/handshake"
-	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/packet"
-	"github.com/weft/weft/internal/progress"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/ring"
 	"github.com/weft/weft/internal/wire"
@@ -14,46 +12,36 @@ import (
 
 // Progress pulls packets from the ring, if there is one. Any other queue pair delivers them.
 func (w *Wire) Progress() (provider.Activity, error) {
-	if w.ring == nil {
+	if w.Ring == nil {
 		return w.Port.Progress()
 	}
-	b, tag, kind := w.ring.Peek()
-	if kind == ring.None {
-		return w.Proceed(0, w.shared.Check())
-	}
-	for budget := ring.Size; kind != ring.None; b, tag, kind = w.ring.Peek() {
-		if kind == ring.Packet {
+	did := provider.Activity(0)
+	for budget := ring.Size; budget > 0 && (did == 0 || w.More()); did = provider.Moved | provider.Heard {
+		if n, empty := w.Inbox.Pull(w.Ring); n > 0 {
+			w.Arrived += uint64(n)
+			if w.Source.Polled(n - 1); empty {
+				budget = 0
+			}
+			continue
+		} else if empty {
+			break
+		}
+		b, tag, kind := w.Ring.Peek()
+		if kind == ring.None {
+			break
+		} else if kind == ring.Packet {
 			w.Packet(b)
 		} else {
 			w.gotMessage(tag, b, 0, false)
-			w.arrived++
+			w.Arrived++
 		}
-		w.ring.Skip()
-		if budget -= len(b) + 64; budget <= 0 || !w.More() {
-			break
-		}
+		w.Ring.Skip()
+		budget -= len(b) + 64
 	}
-	return w.Proceed(provider.Moved|provider.Heard, nil)
-}
-
-func (w *Wire) TakeNow(want inbox.Match, buf []byte) (int, uint64, progress.Step) {
-	if w.ring == nil || w.InTheWay&(wire.Due|wire.Ending) != 0 {
-		return 0, 0, progress.Abandon
+	if did == 0 {
+		return w.Proceed(0, w.shared.Check())
 	}
-	w.Source.Polled()
-	b, tag, kind := w.ring.Peek()
-	if kind == ring.None {
-		return 0, 0, progress.Idle
-	} else if kind == ring.Packet || !w.Inbox.Takes(&want, buf, tag, len(b)) {
-		return 0, 0, progress.Abandon
-	}
-	n := copy(buf, b)
-	w.ring.Skip()
-	w.arrived++
-	if w.Source.Note(provider.Heard); w.InTheWay&wire.Due != 0 {
-		w.Hurry()
-	}
-	return n, tag, progress.Done
+	return w.Proceed(did, nil)
 }
 
 // count does the accounting for any packet.
@@ -81,7 +69,7 @@ func (w *Wire) Packet(b []byte) bool {
 	} else {
 		w.dispatch(&p, payload)
 	}
-	w.arrived++
+	w.Arrived++
 	return w.More()
 }
 
@@ -187,7 +175,7 @@ func (w *Wire) Placed() bool {
 	} else {
 		w.gotHead(w.placed)
 	}
-	w.arrived++
+	w.Arrived++
 	return w.More()
 }
 

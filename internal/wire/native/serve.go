@@ -32,7 +32,7 @@ func (w *Wire) Refused(key uint32) { w.refuse(key, memory.Closed) }
 
 func (w *Wire) refuse(key uint32, v memory.Verdict) {
 	p := packet.Packet{Type: packet.Refuse, ID: key, W: [4]uint64{uint64(v)}}
-	if n := w.control.Len(); n == 0 || *w.control.At(n - 1) != p {
+	if n := w.control.Len(); n == 0 || w.control.Items()[n-1] != p {
 		w.reply(p)
 	}
 }
@@ -181,7 +181,7 @@ func (w *Wire) serveRead() bool {
 	if w.reads.Len() == 0 {
 		return false
 	}
-	r := w.reads.At(0)
+	r := &w.reads.Items()[0]
 	if b, _, v := w.Slice(r.key, r.addr, r.n, memory.Read); v == memory.OK && r.off < r.n {
 		b = b[r.off:min(r.n, r.off+uint64(w.Limits.MaxPacket-packet.PieceHeader))]
 		if !w.emit(&packet.Packet{Type: packet.Fill, ID: r.id, W: [4]uint64{r.off}}, b) {

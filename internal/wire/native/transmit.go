@@ -28,7 +28,6 @@ func (w *Wire) reserve(n, keep int) []byte {
 		return nil
 	}
 	w.slots--
-	w.sent++
 	w.Queued += n
 	return b
 }
@@ -47,6 +46,7 @@ func (w *Wire) begin(p *packet.Packet, n int) ([]byte, bool) {
 	if b == nil {
 		return nil, false
 	}
+	w.Sent++
 	p.Receives = w.returnReceives()
 	return p.Put(b), true
 }
@@ -57,8 +57,8 @@ func (w *Wire) emit(p *packet.Packet, payload []byte) bool {
 	if !ok {
 		return false
 	}
-	if w.ring != nil {
-		w.ring.Copy(b, payload)
+	if w.Ring != nil {
+		w.Ring.Copy(b, payload)
 	} else {
 		copy(b, payload)
 	}
@@ -100,7 +100,7 @@ func (w *Wire) sendControl() bool {
 		return false
 	}
 	for w.control.Len() > 0 {
-		p := w.control.At(0)
+		p := &w.control.Items()[0]
 		if w.prepare(p); !w.emit(p, nil) {
 			return false
 		}
@@ -146,6 +146,7 @@ func (w *Wire) sendCredit() bool {
 	}
 	p.Receives = w.returnReceives()
 	p.Put(b)
+	w.Sent++
 	w.QP.Commit()
 	w.Inbox.Return()
 	w.creditDue = false
@@ -155,12 +156,12 @@ func (w *Wire) sendCredit() bool {
 func (w *Wire) receivesDue() bool { return w.owedReceives > 0 && w.owedReceives >= w.Limits.Receives/2 }
 
 func (w *Wire) gotCredit(p *packet.Packet) {
-	if p.W[0] > uint64(inbox.MaxWindow-w.credit) || p.W[1] > uint64(inbox.MaxWindow-w.noticeCredit) {
+	if p.W[0] > uint64(inbox.MaxWindow-w.Credit) || p.W[1] > uint64(inbox.MaxWindow-w.noticeCredit) {
 		w.abuse("it returned credit that it never gave")
 		return
 	}
 	if p.W[0] > 0 {
-		w.credit, w.blockedAt = w.credit+int(p.W[0]), 0
+		w.Credit, w.blockedAt = w.Credit+int(p.W[0]), 0
 	}
 	w.noticeCredit += int(p.W[1])
 	w.peerArrived = p.W[2]

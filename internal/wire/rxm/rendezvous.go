@@ -220,7 +220,7 @@ func (w *Wire) stepTransfer() bool {
 	if w.transfers.Len() == 0 {
 		return false
 	}
-	t := w.transfers.At(0)
+	t := &w.transfers.Items()[0]
 	o := t.op
 	if o.Off < o.End {
 		far := t.list.From(uint64(o.Off))

@@ -376,7 +376,7 @@ func (w *Wire) sendReply() bool {
 	if w.replies.Len() == 0 {
 		return false
 	}
-	p := w.replies.At(0)
+	p := &w.replies.Items()[0]
 	b := w.start(&p.header, int(p.header.Size))
 	if b == nil {
 		return false

@@ -1,0 +1,56 @@
+package wire
+
+import (
+	"github.com/weft/weft/internal/inbox"
+	"github.com/weft/weft/internal/progress"
+	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/provider/ring"
+	"github.com/weft/weft/internal/work"
+)
+
+// Lane is the way of small messages that need no record. A wire with credit opens it, and
+// shares its counts; the zero value is closed.
+type Lane struct {
+	Ring   *ring.Ring // nil unless the queue pair is Shared
+	Small  int        // the longest message
+	Credit int        // bytes of messages that the peer will still buffer
+
+	Sent, Arrived uint64 // packets
+	Relied        uint64 // how many must arrive for all that completed at Sent to be there
+}
+
+// SendNow sends a message if nothing stands in its way. It needs a flush unless there is a Ring.
+func (p *Port) SendNow(tag uint64, b []byte) bool {
+	cost := len(b) + inbox.MessageCost
+	if p.InTheWay != 0 || len(b) > p.Small || cost > p.Credit {
+		return false
+	}
+	if p.Ring == nil && !p.wire.Put(tag, b) || p.Ring != nil && !p.Ring.Put(tag, b) {
+		return false
+	}
+	p.Sent++
+	p.Credit, p.Relied = p.Credit-cost, p.Sent
+	p.Account.Done[work.Send].Add(len(b))
+	return true
+}
+
+// TakeNow is one poll of the Ring for a call that is first in line for the next message.
+func (p *Port) TakeNow(buf []byte, tag, ignore uint64) (int, uint64, progress.Step) {
+	if p.Ring == nil || p.InTheWay&(Due|Ending) != 0 {
+		return 0, 0, progress.Abandon
+	}
+	p.Source.Polled(1)
+	r := [1]ring.Receive{{Buf: buf, Tag: tag, Ignore: ignore}}
+	if n, _, empty := p.Ring.Take(r[:], p.Inbox.Room(), inbox.MessageCost); empty {
+		return 0, 0, progress.Idle
+	} else if n == 0 {
+		return 0, 0, progress.Abandon
+	}
+	p.Arrived++
+	p.Source.Note(provider.Heard)
+	if p.Inbox.Count(1, r[0].N); p.Inbox.Due() {
+		p.wire.Freed()
+		p.Hurry()
+	}
+	return r[0].N, r[0].Tag, progress.Done
+}
