@@ -1,14 +1,20 @@
 package memory
 
-// copyPiece is the most that is given to one copy. From 1 MiB on, Go's bypasses the cache on
-// some processors, which takes up to three times as long if the bytes would have fitted.
+// copyPiece is the most that is given to the built-in copy. From 1 MiB on that bypasses the
+// cache on some processors, which takes three times as long if the bytes would have fitted.
 const copyPiece = 256 << 10
 
-// Copy is the built-in copy, for slices that do not overlap and may be long.
+// Copy copies all of src, which may be long, to dst. They do not overlap.
 func Copy(dst, src []byte) {
-	for len(dst) > copyPiece && len(src) > copyPiece {
-		copy(dst, src[:copyPiece])
-		dst, src = dst[copyPiece:], src[copyPiece:]
+	if len(src) > copyPiece {
+		copyLong(dst[:len(src)], src)
+	} else {
+		copy(dst, src)
 	}
-	copy(dst, src)
+}
+
+func copyInPieces(dst, src []byte) {
+	for at := 0; at < len(src); at += copyPiece {
+		copy(dst[at:], src[at:min(at+copyPiece, len(src))])
+	}
 }

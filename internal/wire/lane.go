@@ -40,7 +40,8 @@ func (p *Port) TakeNow(buf []byte, tag, ignore uint64) (int, uint64, progress.St
 		return 0, 0, progress.Abandon
 	}
 	p.Source.Polled(1)
-	r := [1]ring.Receive{{Buf: buf, Tag: tag, Ignore: ignore}}
+	var r [1]ring.Receive
+	r[0].Buf, r[0].Tag, r[0].Ignore = buf, tag, ignore
 	if n, _, empty := p.Ring.Take(r[:], p.Inbox.Room(), inbox.MessageCost); empty {
 		return 0, 0, progress.Idle
 	} else if n == 0 {

@@ -201,7 +201,7 @@ func (q *qp) do(kind provider.Kind, buf []byte, t provider.Target, w *provider.W
 	case provider.Write:
 		memory.Copy(there, buf)
 	case provider.Read:
-		memory.Copy(buf, there)
+		memory.Copy(buf, there[:len(buf)])
 	case provider.FetchAdd:
 		binary.NativeEndian.PutUint64(buf, memory.Word(there).Add(w.Operand)-w.Operand)
 	case provider.CompareSwap:
