@@ -15,7 +15,7 @@ import (
 // Access is what peers may do to a region. Combine rights with |.
 type Access uint
 
-// Local grants peers nothing. Its owner can use any region in any operation.
+// Local grants peers no operation. Its owner can use any region in any operation.
 const Local Access = 0
 
 // The rights.
@@ -63,7 +63,9 @@ type Region struct {
 const minSentFrom = 256 << 10
 
 // Alloc returns a region of size zeroed bytes outside Go's heap. It is the
-// fastest memory for every provider, as a target and as a local buffer.
+// fastest memory for every provider, as a target and as a local buffer. Over shared
+// memory the receiver of a long message from it may map all of it for reading, unless
+// it is Hosted.
 func (d *Domain) Alloc(size int, access Access, opts ...RegionOption) (*Region, error) {
 	if size < 0 {
 		return nil, &errs.OpError{Op: "alloc", Err: errs.New(ErrRange, "", "the size %d is negative", size)}

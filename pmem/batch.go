@@ -152,7 +152,7 @@ func (b *batch) wait(ctx context.Context) error {
 
 // do runs one of a batch's operations as a blocking call.
 func (r *Remote) do(ctx context.Context, op weft.Op) error {
-	switch op.Kind { //nolint:exhaustive // a batch has no others
+	switch op.Kind { // a batch has no others
 	case weft.OpWrite:
 		return r.conn.Write(ctx, op.Buf, op.Remote, op.Offset)
 	case weft.OpRead:

@@ -35,7 +35,7 @@ func (c *Config) resolve() (Config, *weft.ConnConfig, error) {
 	cfg := *cmp.Or(c, &Config{})
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	conn := &weft.ConnConfig{Wire: cfg.Wire, DialTimeout: cfg.DialTimeout}
-	switch cfg.Wire { //nolint:exhaustive // any other is refused
+	switch cfg.Wire { // any other is refused
 	case weft.WireWeft:
 		conn.Data = appendGreeting(nil)
 	case weft.WirePlain:

@@ -116,7 +116,7 @@ func (a *Atomic) Apply(i int, old uint64) uint64 {
 		return old
 	}
 	v := le.Uint64(a.Operands[8*i:])
-	switch a.Operation { //nolint:exhaustive // the rest compare
+	switch a.Operation { // the rest compare
 	case Min:
 		return choose(a.less(v, old), v, old)
 	case Max:
@@ -145,7 +145,7 @@ func (a *Atomic) Apply(i int, old uint64) uint64 {
 
 // swap has c on the left of each comparison, as fi_atomic(3) does.
 func (a *Atomic) swap(old, v, c uint64) uint64 {
-	switch a.Operation { //nolint:exhaustive // the rest do not come here
+	switch a.Operation { // the rest do not come here
 	case Swap:
 		return choose(c == old, v, old)
 	case SwapNE:

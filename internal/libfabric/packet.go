@@ -98,7 +98,7 @@ func (h *Header) Parse(b []byte) (body []byte, err error) {
 		ID: le.Uint64(b[16:]), Control: le.Uint64(b[24:]), Op: Op(b[34]), Size: le.Uint64(b[40:]), Tag: le.Uint64(b[56:])}
 	body = b[HeaderSize:]
 	n := uint64(len(body))
-	switch h.Type { //nolint:exhaustive // the rest have bodies of their own
+	switch h.Type { // the rest have bodies of their own
 	case Eager:
 		n = h.Size
 	case Segment:

@@ -379,7 +379,7 @@ func FuzzRxm(f *testing.F) {
 		for ; len(b) >= 8; b = b[8:] {
 			h := lf.Header{Type: lf.Type(b[0]), Op: lf.Op(b[1]), ID: word(b[2]), Control: word(b[3]), Size: word(b[4]), Tag: word(b[5]), SegmentLen: uint16(b[6])}
 			body := make([]byte, b[6])
-			switch h.Type { //nolint:exhaustive // the rest have plain bytes
+			switch h.Type { // the rest have plain bytes
 			case lf.Rendezvous, lf.WriteTarget:
 				body = listOf(word(b[6]))
 			case lf.AtomicRequest:

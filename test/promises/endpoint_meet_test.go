@@ -263,7 +263,7 @@ func TestEndpointObjectsCloseInAnyOrder(t *testing.T) {
 			ops := mixed(32, 70*kib, r.Remote())
 			for _, op := range ops {
 				var on poster = c.toB
-				switch op.Kind { //nolint:exhaustive // the rest go as they are
+				switch op.Kind { // the rest go as they are
 				case weft.OpNotice:
 					on = c.a
 				case weft.OpWrite:

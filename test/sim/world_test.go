@@ -27,7 +27,7 @@ import (
 )
 
 const (
-	// slack is allowed on top of a promised time: the pump's standby, and polling.
+	// slack is allowed on top of a promised time: a progress goroutine's standby, and polling.
 	slack = 10 * time.Millisecond
 	// cancelGrace is the time that the manual gives an operation that cannot be withdrawn.
 	cancelGrace = 250 * time.Millisecond

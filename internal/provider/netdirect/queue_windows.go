@@ -135,7 +135,7 @@ func (q *queue) Send(chain []adapter.Request) error {
 			flags |= nd.Inline
 		}
 		s := nd.NotSupported
-		switch r.Kind { //nolint:exhaustive // the queue pair's limits rule out the rest
+		switch r.Kind { // the queue pair's limits rule out the rest
 		case provider.Send:
 			s = q.qp.Send(r.ID, q.describe(r), flags)
 		case provider.Write:

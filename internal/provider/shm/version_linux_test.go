@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	meeting "github.com/weft/weft/internal/handshake"
+	greeting "github.com/weft/weft/internal/handshake"
 	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
@@ -49,22 +49,22 @@ func (p otherRelease) Dial(ctx context.Context, addr string, o provider.Options)
 }
 
 func TestAnotherLayoutStaysOnTCP(t *testing.T) {
-	host := func(id uint64) *meeting.Host {
+	host := func(id uint64) *greeting.Host {
 		logger := slog.New(slog.DiscardHandler)
 		p, err := iwarp.Open(provider.Env{Logger: logger, Regions: memory.NewTable()})
 		must(t, err)
 		t.Cleanup(func() { _ = p.Close() })
-		tcp := meeting.Choice{Name: iwarp.Name, Provider: p}
-		return &meeting.Host{ID: id, Choices: []meeting.Choice{{Name: Name, Provider: otherRelease{new(shm)}}, tcp}, Meeting: tcp,
+		tcp := greeting.Choice{Name: iwarp.Name, Provider: p}
+		return &greeting.Host{ID: id, Choices: []greeting.Choice{{Name: Name, Provider: otherRelease{new(shm)}}, tcp}, Meeting: tcp,
 			PeerTimeout: patience, Window: inbox.MinWindow, Logger: logger, Failed: func(error) {}}
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	o := meeting.Options{Method: meeting.Weft}
+	o := greeting.Options{Method: greeting.Weft}
 	ln, err := host(1).Listen("127.0.0.1:0", o)
 	must(t, err)
 	defer ln.Close()
-	var accepted *meeting.Terms
+	var accepted *greeting.Terms
 	done := make(chan error, 1)
 	go func() {
 		c, err := ln.Next(ctx)
@@ -76,7 +76,7 @@ func TestAnotherLayoutStaysOnTCP(t *testing.T) {
 	dialled, err := host(2).Dial(ctx, ln.Addr().String(), o)
 	must(t, err)
 	must(t, <-done)
-	for side, terms := range map[string]*meeting.Terms{"dialer": dialled, "listener": accepted} {
+	for side, terms := range map[string]*greeting.Terms{"dialer": dialled, "listener": accepted} {
 		terms.Close()
 		why := fmt.Sprint(terms.Info.PassedOver)
 		if terms.Info.Provider != iwarp.Name || !strings.Contains(why, fmt.Sprint("version ", version)) || !strings.Contains(why, fmt.Sprint("version ", version+1)) {

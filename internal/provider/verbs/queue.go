@@ -283,7 +283,7 @@ func (q *queue) sendChain(chain []adapter.Request) error {
 }
 
 func setOperands(wr *ibv.SendWR, r *adapter.Request) {
-	switch r.Kind { //nolint:exhaustive // the rest have none
+	switch r.Kind { // the rest have none
 	case provider.FetchAdd:
 		wr.SetAtomic(r.Target.Addr, r.Target.Key, r.Operand, 0)
 	case provider.CompareSwap:
