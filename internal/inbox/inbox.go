@@ -100,15 +100,18 @@ func (in *Inbox) Free(r *Receive) {
 func (in *Inbox) Begin(r *Receive) bool {
 	if r.Kind == work.Notice {
 		in.beginNotice(r)
-	} else if m := in.messageFor(&r.want); m != nil {
+		return false
+	}
+	in.Spell()
+	if m := in.messageFor(&r.want); m != nil {
 		in.unwait(m)
+		in.number(r) // for its place in line, should the message come to nothing
 		from := m.from
 		from.offer(m, r)
 		from.wire.Hurry()
 	} else if in.refusal != nil {
 		r.fail(in.Account, in.refusal)
 	} else {
-		in.Spell()
 		if in.enqueue(r); len(in.blocked) > 0 {
 			in.feed(r.want.From)
 		}
@@ -133,6 +136,7 @@ func (in *Inbox) Take(m *Message, buf []byte, want Match) *Receive {
 	}
 	r, from := in.New(work.Recv, buf, want, nil, 0), m.from
 	r.claim = claimed
+	in.number(r)
 	from.offer(m, r)
 	from.wire.Hurry()
 	return r
@@ -219,7 +223,7 @@ func (in *Inbox) retry(r *Receive) {
 	switch m := in.messageFor(&r.want); {
 	case r.Doom != nil:
 		r.Fail(r.Doom)
-	case m != nil && !m.from.Shut:
+	case m != nil && (in.refusal == nil || !m.from.Shut):
 		in.unwait(m)
 		from := m.from
 		from.offer(m, r)

@@ -11,7 +11,7 @@ import (
 type matcher struct {
 	receives queue.List[Receive]
 	waiting  queue.List[Message]
-	posts    uint64 // receives that have waited
+	posts    uint64 // receives so far
 	matches  uint64
 
 	byWant queue.Index[key, Receive]
@@ -42,10 +42,14 @@ func (w *Match) key() key {
 	return key{from: w.From, tag: w.Tag}
 }
 
-// enqueue lets a receive wait, behind the others.
-func (x *matcher) enqueue(r *Receive) {
+func (x *matcher) number(r *Receive) {
 	x.posts++
 	r.seq = x.posts
+}
+
+// enqueue lets a receive wait, behind the others.
+func (x *matcher) enqueue(r *Receive) {
+	x.number(r)
 	x.receives.Push(&r.node)
 }
 

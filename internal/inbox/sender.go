@@ -135,7 +135,7 @@ func (s *Sender) Due() bool { return s.owed >= s.tellAt }
 
 // Deliver takes a whole message. If it is to be confirmed, Taken gets its id.
 func (s *Sender) Deliver(tag uint64, b []byte, id uint32, confirm bool) {
-	if !s.Shut && !confirm && s.deliverBrief(tag, b) {
+	if !confirm && s.deliverBrief(tag, b) {
 		return
 	}
 	s.in.Spell()

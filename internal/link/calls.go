@@ -121,7 +121,7 @@ func (w *worker) postAll(cq *work.CQ, l *link, p *Peer, rs []work.Request) (acce
 	m, push := w.members.Of(cq), false
 	if m == nil {
 		defer w.engine.Unlock()
-		return 0, w.account.Wrap("post", work.ErrCQClosed)
+		return 0, w.inbox.Account.Wrap("post", work.ErrCQClosed)
 	}
 	for n := 0; accepted < len(rs) && err == nil; accepted += n {
 		switch r := &rs[accepted]; {
@@ -152,7 +152,7 @@ func (w *worker) linkTo(p *Peer, r *work.Request) (*link, error) {
 	if p != nil {
 		return p.use(0)
 	}
-	return nil, w.account.Failure(r.Kind, cmp.Or(r.Check(), errMisplaced))
+	return nil, w.inbox.Account.Failure(r.Kind, cmp.Or(r.Check(), errMisplaced))
 }
 
 func (l *link) post(m *work.Member, r *work.Request) (accepted int, err error) {
@@ -190,9 +190,9 @@ func (w *worker) postReceives(m *work.Member, rs []work.Request, from *Peer) (ac
 		buf, err = nil, w.checkNotice()
 	}
 	if err != nil {
-		return 0, w.account.Failure(r.Kind, err)
+		return 0, w.inbox.Account.Failure(r.Kind, err)
 	} else if w.inbox.Posted() >= w.depth {
-		return 0, full(&w.errFull, w.account, w.depth)
+		return 0, full(&w.errFull, w.inbox.Account, w.depth)
 	}
 	w.begin(w.inbox.New(r.Kind, buf, inbox.Match{From: from.base(), Tag: r.Tag, Ignore: r.Ignore}, m, r.ID), from)
 	return 1, nil

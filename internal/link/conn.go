@@ -37,8 +37,8 @@ func (h *Host) Connect(p wire.Protocol, t *handshake.Terms) (*Conn, error) {
 	c.engine.Lock()
 	defer c.engine.Unlock()
 	_ = c.link.init(&c.worker, p, nil) // only an endpoint has a budget
-	c.countIn(&c.link.port.Account)
-	c.account.Total = &c.total
+	c.inbox.Account = &c.link.port.Account
+	c.inbox.Account.Total = &c.total
 	if err := h.add(&c.worker); err != nil {
 		t.Close()
 		return nil, err
@@ -81,7 +81,7 @@ func (c *Conn) Context() context.Context { return c.link.ctx }
 func (c *Conn) Stats() work.Stats {
 	c.engine.Lock()
 	defer c.engine.Unlock()
-	c.account.Fold()
+	c.inbox.Account.Fold()
 	return c.total
 }
 

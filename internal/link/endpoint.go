@@ -25,8 +25,6 @@ const (
 // Endpoint is a worker with links to any number of peers.
 type Endpoint struct {
 	worker
-	own work.Account // for what concerns no peer
-
 	protocol    wire.EndpointProtocol
 	id          uint64
 	opts        handshake.Options
@@ -66,8 +64,7 @@ func (h *Host) NewEndpoint(addr string, p wire.EndpointProtocol, o handshake.Opt
 func (h *Host) newEndpoint(p wire.EndpointProtocol, budget int) *Endpoint {
 	e := &Endpoint{protocol: p, id: memory.Random(), peers: map[netip.AddrPort]weak.Pointer[Peer]{}}
 	e.init(h, maxHotLinks, endpointDepth, budget)
-	e.endpoint, e.own.Ledger = e, &h.ledger
-	e.countIn(&e.own)
+	e.endpoint, e.inbox.Account = e, &work.Account{Ledger: &h.ledger}
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	return e
 }

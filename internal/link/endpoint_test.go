@@ -93,3 +93,37 @@ func TestDialsFromAConnectedPeer(t *testing.T) {
 		t.Errorf("after a restart the old connection has %v, want ErrPeerLost", cause)
 	}
 }
+
+// twoSenders is an endpoint whose first peer has two long messages waiting.
+func twoSenders(t *testing.T) (h *hub, first, second line) {
+	h = newBench(t, nil).hub(native.Protocol{})
+	a, b := newScriptQP(), newScriptQP()
+	first, second = h.admit(101, a, termsOf(a)), h.admit(102, b, termsOf(b))
+	for id := range uint32(2) {
+		first.feed(pk(packet.Start, 1+id, 1000, 4), 0)
+		first.feed(pk(packet.Head, 0), 4)
+	}
+	return h, first, second
+}
+
+func TestARetriedReceiveTakesAClosedPeersMessage(t *testing.T) {
+	h, first, second := twoSenders(t)
+	defer h.end()
+	second.feed(pk(packet.Message, 0), 5)
+	second.with(func() { second.wire.Shut() })
+	h.b.post(h, work.Request{Kind: work.Recv})
+	if first.abort(); h.b.completions(1) != 1 || h.b.done[1][0].N != 5 {
+		t.Errorf("the receive gave %+v, want the other peer's 5 bytes", h.b.done[1])
+	}
+}
+
+func TestRetriedReceivesKeepTheirOrder(t *testing.T) {
+	h, first, second := twoSenders(t)
+	defer h.end()
+	h.b.post(h, work.Request{Kind: work.Recv})
+	h.b.post(h, work.Request{Kind: work.Recv})
+	first.abort()
+	if second.feed(pk(packet.Message, 0), 5); h.b.completions(1) != 1 || h.b.completions(2) != 0 {
+		t.Errorf("the next message completed %+v, want the first receive", h.b.done)
+	}
+}

@@ -237,3 +237,14 @@ func FuzzShared(f *testing.F) {
 		}
 	})
 }
+
+// A region's Revoke can overtake its attaching, after which only a failed copy says that it has gone.
+func TestASourceThatCannotBeCopiedIsLetGo(t *testing.T) {
+	v := newSharedVictim(t)
+	defer v.end()
+	v.say(pk(packet.Start, 33, cell))
+	v.say(pk(packet.Source, wireTransfer, sourceSize, sourceSize, sourceKey)).one(t, packet.Fetched)
+	if len(v.q.attached) > 0 {
+		t.Error("it is still mapped")
+	}
+}

@@ -23,7 +23,6 @@ type worker struct {
 
 	endpoint *Endpoint // nil for a Conn
 	host     *Host
-	account  *work.Account
 	links    queue.List[link]
 	errFull  error
 }
@@ -35,8 +34,6 @@ func (w *worker) init(h *Host, hot, depth, budget int) {
 	w.inbox.Init(&w.engine, budget)
 	w.members.Init(&w.engine, w.inbox.Spell)
 }
-
-func (w *worker) countIn(a *work.Account) { w.account, w.inbox.Account = a, a }
 
 // turnAway unlocks and ends a call that has not begun, because of err or else its context.
 func (w *worker) turnAway(ctx context.Context, a *work.Account, k work.Kind, err error) error {
@@ -108,7 +105,7 @@ func (w *worker) direct(from *Peer) *link {
 }
 
 // Recv receives the next message that fits a tag, from a peer or if that is nil from anyone.
-// It needs no record for as long as it is first in line and spinning.
+// It needs no record for as long as it is first in line, and keeps the lock.
 func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uint64) (int, uint64, *Peer, error) {
 	err := ctx.Err()
 	w.engine.Lock()
@@ -117,10 +114,8 @@ func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uin
 		l.port.Source.Begin()
 		n, got, step := l.port.TakeNow(b, tag, ignore)
 		if step == progress.Idle {
-			w.engine.Spin(ctx, nil, func() progress.Step {
-				if step = progress.Abandon; w.direct(from) == l && !memory.Stale(b) { // others may have had the lock
-					n, got, step = l.port.TakeNow(b, tag, ignore)
-				}
+			step = w.engine.Hold(ctx, func() (step progress.Step) {
+				n, got, step = l.port.TakeNow(b, tag, ignore)
 				return step
 			})
 		}
@@ -136,7 +131,7 @@ func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uin
 // await is Recv with a record, which does not spin if it has already.
 func (w *worker) await(ctx context.Context, b []byte, from *Peer, tag, ignore uint64, spun bool) work.Completion {
 	if err := w.checkRecv(b, from); err != nil || ctx.Err() != nil {
-		return work.Completion{Err: w.turnAway(ctx, w.account, work.Recv, err)}
+		return work.Completion{Err: w.turnAway(ctx, w.inbox.Account, work.Recv, err)}
 	}
 	r := w.inbox.New(work.Recv, b, inbox.Match{From: from.base(), Tag: tag, Ignore: ignore}, nil, 0)
 	if w.begin(r, from); spun {
@@ -153,7 +148,7 @@ func (w *worker) RecvFunc(ctx context.Context, pick func(size int) []byte, from 
 	for e, want := &w.engine, (inbox.Match{From: from.base(), Tag: tag, Ignore: ignore}); ; {
 		e.Lock()
 		if err := w.checkRecv(nil, from); err != nil || ctx.Err() != nil {
-			return work.Completion{Err: w.turnAway(ctx, w.account, work.Recv, err)}
+			return work.Completion{Err: w.turnAway(ctx, w.inbox.Account, work.Recv, err)}
 		}
 		r := w.inbox.New(work.Recv, nil, want, nil, 0)
 		r.Claim()
@@ -167,7 +162,7 @@ func (w *worker) RecvFunc(ctx context.Context, pick func(size int) []byte, from 
 		e.Lock()
 		if err := w.checkRecv(buf, from); err != nil {
 			w.inbox.Unclaim(m)
-			return work.Completion{Err: w.turnAway(ctx, w.account, work.Recv, err)}
+			return work.Completion{Err: w.turnAway(ctx, w.inbox.Account, work.Recv, err)}
 		}
 		if r = w.inbox.Take(m, buf, want); r == nil {
 			e.Unlock()
@@ -184,7 +179,7 @@ func (w *worker) RecvFunc(ctx context.Context, pick func(size int) []byte, from 
 func (w *worker) WaitNotice(ctx context.Context) work.Completion {
 	w.engine.Lock()
 	if err := w.checkNotice(); err != nil || ctx.Err() != nil {
-		return work.Completion{Err: w.turnAway(ctx, w.account, work.Notice, err)}
+		return work.Completion{Err: w.turnAway(ctx, w.inbox.Account, work.Notice, err)}
 	}
 	r := w.inbox.New(work.Notice, nil, inbox.Match{}, nil, 0)
 	w.inbox.Begin(r)

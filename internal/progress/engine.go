@@ -28,6 +28,8 @@ type Engine struct {
 	hot      HotSet[Source]
 	spinner  Spinner // for waits on several sources
 
+	keeping bool // in Hold
+
 	// Of one poll:
 	enough  bool // a caller has what it came for
 	mayStop bool // the goroutine is sure to come by, so packets may be left with the provider
@@ -107,9 +109,17 @@ func (e *Engine) Poll(s *Source) Step {
 	return step
 }
 
-// Spin calls poll until that is Done, and reports whether it came to be. If spinning has
-// not been paying it polls once. Others may have the lock between two polls.
-func (e *Engine) Spin(ctx context.Context, s *Source, poll func() Step) bool {
+// Hold is Spin for a caller that nobody else could find. It abandons the spin where Spin
+// would let go of the lock.
+func (e *Engine) Hold(ctx context.Context, poll func() Step) Step {
+	e.keeping = true
+	step := e.Spin(ctx, nil, poll)
+	e.keeping = false
+	return step
+}
+
+// Spin is Spinner.Run. If spinning has not been paying it polls once.
+func (e *Engine) Spin(ctx context.Context, s *Source, poll func() Step) Step {
 	if s == nil {
 		s = e.only
 	}

@@ -58,9 +58,9 @@ func moved(did bool) Step {
 	return Idle
 }
 
-// Run is the spin loop. It calls poll until that is Done, and reports whether it came to
-// be. If the caller holds an engine's lock it names it, for others to have between polls.
-func (s *Spinner) Run(ctx context.Context, held *Engine, poll func() Step) bool {
+// Run is the spin loop. It calls poll until that is Done or Abandon, or else gives up with
+// Idle. If the caller holds an engine's lock it names it, for others to have between polls.
+func (s *Spinner) Run(ctx context.Context, held *Engine, poll func() Step) Step {
 	var run spin
 	defer run.end()
 	for {
@@ -69,14 +69,17 @@ func (s *Spinner) Run(ctx context.Context, held *Engine, poll func() Step) bool 
 			if step == Done && run.polls > 0 {
 				s.won()
 			}
-			return step == Done
+			return step
 		}
 		switch advice := run.next(ctx, s, step == Moved); {
 		case advice == giveUp:
-			return false
+			return Idle
+		case advice == pollAgain && (held == nil || held.want.Load() == 0):
+		case held != nil && held.keeping:
+			return Abandon
 		case advice == letOthersRun:
 			yield(held)
-		case held != nil && held.want.Load() != 0:
+		default:
 			held.share()
 		}
 	}

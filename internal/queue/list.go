@@ -22,13 +22,11 @@ func (n *Node[T]) item() *T {
 // Empty reports whether the list has no item.
 func (l *List[T]) Empty() bool { return l.head == nil }
 
-// First and Last return an end of the list, or nil.
+// First returns the oldest item, or nil.
 func (l *List[T]) First() *T { return l.head.item() }
-func (l *List[T]) Last() *T  { return l.tail.item() }
 
-// Next and Prev return a neighbour, or nil.
+// Next returns the item after n, or nil.
 func (n *Node[T]) Next() *T { return n.next.item() }
-func (n *Node[T]) Prev() *T { return n.prev.item() }
 
 // In reports whether n is in l.
 func (n *Node[T]) In(l *List[T]) bool { return n.list == l }

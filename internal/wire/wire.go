@@ -33,7 +33,7 @@ type Wire interface {
 	Check(r work.Request) error
 
 	// Put queues a small message for the Lane, and AccessNow does a write or read that has
-	// been checked against its handle, if they can at once.
+	// been checked against its handle, on a Lane with a Ring, if they can at once.
 	Put(tag uint64, b []byte) bool
 	AccessNow(k work.Kind, buf []byte, key uint32, base, off uint64) bool
 

@@ -3,6 +3,7 @@ package promises
 import (
 	"errors"
 	"fmt"
+	"net"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -156,5 +157,27 @@ func TestProcessorsHeldByBusyGoroutines(t *testing.T) {
 			}()
 		}
 		e.rally(1, 3)
+	})
+}
+
+// A receive that spins for long must be as easy to find as one that has parked.
+func TestASpinningReceiveCanBeEnded(t *testing.T) {
+	each(t, func(e *env) {
+		c := e.couple(func(c *weft.Config) { c.Spin = time.Hour })
+		e.reaches(c.a, c.b, nil)
+		buf := make([]byte, 8)
+		region, err := c.b.d.Register(buf, weft.Local)
+		e.ok(err)
+		for _, end := range []func(){func() { e.ok(region.Close()) }, c.toA.Abort} {
+			running := make(chan struct{})
+			received := start(func() error {
+				close(running)
+				return errOf(c.b.Recv(e.ctx, buf, weft.Match{From: c.toA}))
+			})
+			<-running
+			time.Sleep(stretch(10 * moment)) // a receive that began after the end would wait, rightly
+			end()
+			e.is("the receive", e.await(received), net.ErrClosed)
+		}
 	})
 }

@@ -18,7 +18,7 @@ const (
 type reader struct {
 	at, next uint64 // the record to read, and the one after it
 	told     uint64
-	streak   uint64        // messages taken since one was put
+	streak   uint64        // messages taken since a record was sent
 	resume   time.Duration // when to look again, or 0
 }
 

@@ -61,7 +61,7 @@ func (r *Ring) Reserve(n int) []byte {
 // Commit publishes the packet just reserved. A peer that is asleep hears of it at Flush.
 func (r *Ring) Commit() {
 	r.publish(Packet, r.reserved, after(r.pos, r.reserved))
-	r.news = true
+	r.news, r.streak, r.resume = true, 0, 0
 }
 
 // Flush wakes the peer for what has been committed, and reports whether there was anything.

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -29,6 +30,8 @@ const (
 	kindAccept  = 'a'
 	kindReject  = 'r'
 	version     = 2
+
+	oneRelease = "use one release of weft on both sides to share memory"
 
 	maxData        = 256
 	maxHandshakes  = 64
@@ -156,7 +159,9 @@ func (h *handshake) send(kind byte, data []byte) error {
 func (h *handshake) receive(kind byte) error {
 	b, control := make([]byte, 2+maxData), make([]byte, unix.CmsgSpace(4))
 	n, controlSize, _, _, err := h.conn.ReadMsgUnix(b, control)
-	if err != nil {
+	if errors.Is(err, io.EOF) && kind == kindAccept {
+		return errs.New(errs.ErrPeerLost, oneRelease, "the listener hung up, as one with version 1 of the shared-memory layout does to version %d", version)
+	} else if err != nil {
 		return errs.New(errs.ErrPeerLost, "", "the peer left during the handshake: %w", err)
 	}
 	fd := descriptor(control[:controlSize])
@@ -166,7 +171,7 @@ func (h *handshake) receive(kind byte) error {
 	switch {
 	case n >= 2 && b[1] != version:
 		_ = h.send(kindReject, nil) // so that a dialer learns this side's, if it is still there
-		return errs.New(errs.ErrWire, "use one release of weft on both sides to share memory",
+		return errs.New(errs.ErrWire, oneRelease,
 			"the peer has version %d of the shared-memory layout, and this side version %d", b[1], version)
 	case n >= 2 && b[0] == kindReject && kind == kindAccept:
 		return &provider.Rejected{Data: b[2:n]}

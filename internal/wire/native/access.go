@@ -33,7 +33,7 @@ func (w *Wire) AccessNow(k work.Kind, buf []byte, key uint32, base, off uint64) 
 	if k == work.Write {
 		kind = provider.Write
 	}
-	if w.Ring == nil || w.InTheWay&(wire.Due|wire.Issuing|wire.Ending) != 0 || len(buf) == 0 || len(buf) > w.Limits.MaxTransfer {
+	if w.InTheWay&(wire.Due|wire.Issuing|wire.Ending) != 0 || len(buf) == 0 || len(buf) > w.Limits.MaxTransfer {
 		return false
 	}
 	r := w.findRoute(key)

@@ -113,8 +113,11 @@ func (w *Wire) fetch(o *wire.Op) bool {
 		}
 	}
 	w.reply(packet.Packet{Type: packet.Fetched, ID: o.Message.ID, W: [4]uint64{uint64(o.Off)}})
+	w.sendControl() // before the program can have the message, and perhaps exit
 	if o.Node.Remove(); ok {
 		o.Message.Filled()
+	} else {
+		w.dropSource(o.Target.Key) // its Revoke may have come before it was attached
 	}
 	return true
 }

@@ -73,7 +73,7 @@ func (w *Wire) AwaitCount(ctx context.Context, c *memory.Counter, n uint64) erro
 			return step
 		}
 		return progress.Done
-	}) {
+	}) == progress.Done {
 		return nil
 	}
 	e.Watch(1)

@@ -40,9 +40,13 @@ func (w *Wire) returnReceives() uint16 {
 }
 
 // begin starts a packet with room for n bytes of payload, which it returns; Commit follows.
-// The peer's last receive is kept for returning credit.
+// The peer's last receive is kept for a Credit that returns enough for the peer to answer.
 func (w *Wire) begin(p *packet.Packet, n int) ([]byte, bool) {
-	b := w.reserve(p.Size()+n, 1)
+	keep := 1
+	if p.Type == packet.Credit && w.receivesDue() {
+		keep = 0
+	}
+	b := w.reserve(p.Size()+n, keep)
 	if b == nil {
 		return nil, false
 	}
@@ -131,23 +135,12 @@ func (w *Wire) Freed() {
 	w.Wake()
 }
 
-// sendCredit returns every kind of credit. It may use the peer's last receive only if it
-// returns enough receives for the peer to answer.
+// sendCredit returns every kind of credit.
 func (w *Wire) sendCredit() bool {
-	keep := 1
-	if w.receivesDue() {
-		keep = 0
-	}
 	bytes, notices := w.Inbox.Owed()
-	p := packet.Packet{Type: packet.Credit, W: [4]uint64{uint64(bytes), uint64(notices), w.arrivals()}}
-	b := w.reserve(p.Size(), keep)
-	if b == nil {
+	if !w.emit(&packet.Packet{Type: packet.Credit, W: [4]uint64{uint64(bytes), uint64(notices), w.arrivals()}}, nil) {
 		return false
 	}
-	p.Receives = w.returnReceives()
-	p.Put(b)
-	w.Sent++
-	w.QP.Commit()
 	w.Inbox.Return()
 	w.creditDue = false
 	return true
