@@ -127,3 +127,15 @@ func TestRetriedReceivesKeepTheirOrder(t *testing.T) {
 		t.Errorf("the next message completed %+v, want the first receive", h.b.done)
 	}
 }
+
+func TestAPeersStatsCoverALinkThatHasBeenSucceeded(t *testing.T) {
+	h, first, _ := twoSenders(t)
+	defer h.end()
+	first.feed(pk(packet.Tagged, 0, 7), 5)
+	_, err := h.called(101, 1, 0, 1)
+	must(t, err)
+	h.b.post(h, work.Request{Kind: work.Recv, Tag: 7})
+	if got := first.peer.Stats().Done[work.Recv]; got != (work.Count{Ops: 1, Bytes: 5}) {
+		t.Errorf("it has received %+v", got)
+	}
+}

@@ -181,17 +181,19 @@ func (p *Peer) Context() context.Context {
 func (p *Peer) Stats() work.Stats {
 	p.endpoint.engine.Lock()
 	defer p.endpoint.engine.Unlock()
-	if p.link != nil {
-		p.link.port.Account.Fold()
+	if l := p.link; p.Connections == 1 && l != nil && !l.state.ended() {
+		l.port.Account.Fold()
+	} else if p.Connections > 0 {
+		for _, l := range p.links() {
+			l.port.Account.Fold()
+		}
 	}
 	return p.Peer.Stats
 }
 
-// links takes the lock, and returns p's links that have not ended. There are two for the
-// endpoint itself, and for a peer that has dialled again before its last was seen to end.
+// links returns p's links that have not ended. There are two for the endpoint itself, and for
+// a peer that has dialled again before its last was seen to end.
 func (p *Peer) links() (links []*link) {
-	p.endpoint.engine.Lock()
-	defer p.endpoint.engine.Unlock()
 	for l := range p.endpoint.links.All() {
 		if l.peer == p {
 			links = append(links, l)
@@ -200,10 +202,17 @@ func (p *Peer) links() (links []*link) {
 	return links
 }
 
+// snapshot is links that takes the lock.
+func (p *Peer) snapshot() []*link {
+	p.endpoint.engine.Lock()
+	defer p.endpoint.engine.Unlock()
+	return p.links()
+}
+
 // Close closes the peer's links.
 func (p *Peer) Close() error {
 	var failures []error
-	for _, l := range p.links() {
+	for _, l := range p.snapshot() {
 		failures = append(failures, l.close())
 	}
 	return errors.Join(failures...)
@@ -211,7 +220,7 @@ func (p *Peer) Close() error {
 
 // Abort aborts the peer's links.
 func (p *Peer) Abort() {
-	for _, l := range p.links() {
+	for _, l := range p.snapshot() {
 		l.abort()
 	}
 }
