@@ -79,8 +79,9 @@ func (n *Node[T]) Remove() {
 // All yields the items in order. The one just yielded may be removed.
 func (l *List[T]) All() iter.Seq[*T] {
 	return func(yield func(*T) bool) {
-		for n, next := l.head, (*Node[T])(nil); n != nil; n = next {
-			if next = n.next; !yield(n.Item) {
+		for n := l.head; n != nil; {
+			item := n.Item
+			if n = n.next; !yield(item) {
 				return
 			}
 		}

@@ -24,7 +24,8 @@ type suite struct {
 	command []string
 }
 
-const suiteLimit = 8 * time.Minute
+// suiteLimit catches a hang. It allows for a guest that gets a third of a slow core.
+const suiteLimit = 16 * time.Minute
 
 // script leaves the output and the exit status in the shared directory, so that
 // one failure does not hide the others.

@@ -1,13 +1,11 @@
 package promises
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"io"
 	"math"
 	"os"
-	"os/exec"
 	"strings"
 
 	"github.com/weft/weft"
@@ -177,21 +175,10 @@ func (e *env) childNode(addr string) childNode {
 	if e.provider == simulatedName {
 		e.Skip("the simulated adapter cannot reach another process")
 	}
-	self, err := os.Executable()
-	e.ok(err)
-	cmd := exec.CommandContext(e.ctx, self)
-	cmd.Env = append(os.Environ(), childVariable+"="+e.provider+" "+addr)
-	cmd.Stderr = os.Stderr
-	e.ok(errOf(cmd.StdinPipe()))
-	stdout, err := cmd.StdoutPipe()
-	e.ok(err)
-	e.ok(cmd.Start())
+	cmd, line := e.child(e.provider + " " + addr)
 	c := childNode{pid: cmd.Process.Pid}
 	c.kill = func() { _, _ = cmd.Process.Kill(), cmd.Wait() } // both fail only if it is gone already
-	e.Cleanup(c.kill)
-	line, err := bufio.NewReader(stdout).ReadString('\n')
-	e.ok(err)
-	addr, handle, _ := strings.Cut(strings.TrimSpace(line), "\t")
+	addr, handle, _ := strings.Cut(line, "\t")
 	c.addr = addr
 	e.ok(c.region.UnmarshalText([]byte(handle)))
 	return c

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/weft/weft"
@@ -73,32 +74,44 @@ func runChild(provider string) error {
 	return errors.Join(err, d.Close())
 }
 
+// child starts this program in a role, until the test ends, and returns its first line.
+func (e *env) child(role string) (*exec.Cmd, string) {
+	e.Helper()
+	self, err := os.Executable()
+	e.ok(err)
+	for try := 1; ; try++ {
+		cmd := exec.CommandContext(e.ctx, self)
+		cmd.Env, cmd.Stderr = append(os.Environ(), childVariable+"="+role), os.Stderr
+		e.ok(errOf(cmd.StdinPipe()))
+		stdout, err := cmd.StdoutPipe()
+		e.ok(err)
+		// Now and then Wine fails to start a process, with ERROR_INTERNAL_ERROR.
+		if err = cmd.Start(); lab.UnderWine() && errors.Is(err, syscall.Errno(1359)) && try < 3 {
+			continue
+		}
+		e.ok(err)
+		e.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() }) // both fail only if it is gone already
+		line, err := bufio.NewReader(stdout).ReadString('\n')
+		e.ok(err)
+		return cmd, strings.TrimSpace(line)
+	}
+}
+
 func (e *env) victim(settings ...setting) victim {
 	e.Helper()
 	if e.provider == simulatedName {
 		return e.simulatedVictim(settings...)
 	}
 	v := victim{domain: e.open(settings...)}
-	self, err := os.Executable()
-	e.ok(err)
-	cmd := exec.CommandContext(e.ctx, self)
-	cmd.Env = append(os.Environ(), childVariable+"="+e.provider)
-	cmd.Stderr = os.Stderr
-	e.ok(errOf(cmd.StdinPipe()))
-	stdout, err := cmd.StdoutPipe()
-	e.ok(err)
-	e.ok(cmd.Start())
+	cmd, line := e.child(e.provider)
 	v.kill = func() { _, _ = cmd.Process.Kill(), cmd.Wait() } // both fail only if it is gone already
 	v.freeze = func() { e.ok(suspend(cmd.Process.Pid)) }
 	v.thaw = func() { e.ok(resume(cmd.Process.Pid)) }
-	e.Cleanup(v.kill)
-
-	line, err := bufio.NewReader(stdout).ReadString('\n')
-	e.ok(err)
-	words := strings.Split(strings.TrimSpace(line), "\t")
+	words := strings.Split(line, "\t")
 	e.ok(errors.Join(v.direct.UnmarshalText([]byte(words[1])), v.hosted.UnmarshalText([]byte(words[2]))))
-	v.conn, err = v.domain.Dial(e.ctx, words[0], nil)
+	conn, err := v.domain.Dial(e.ctx, words[0], nil)
 	e.ok(err)
+	v.conn = conn
 	if got := v.conn.Info().Provider; got != e.provider {
 		e.Fatalf("connected over %s, want %s", got, e.provider)
 	}
