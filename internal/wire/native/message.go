@@ -104,7 +104,13 @@ func (w *Wire) announce(o *wire.Op) bool {
 			p.Type = packet.Message
 		}
 	}
-	if !w.emit(&p, payload) {
+	if w.Ring != nil && p.Type != packet.Start && p.Flags == 0 { // bare, so that it too can be taken with no record
+		if !w.Ring.Put(o.Tag, o.Buf) {
+			w.NoRoom = true
+			return false
+		}
+		w.Sent, w.Queued = w.Sent+1, w.Queued+p.Size()+len(payload)
+	} else if !w.emit(&p, payload) {
 		return false
 	}
 	w.Credit -= o.Head + inbox.MessageCost
