@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/weft/weft/internal/errs"
@@ -58,11 +59,22 @@ func (g *greeting) follow(ctx context.Context, p provider.Provider) (why, err er
 
 // invite is the listener's side of a move. Its errors are as for follow.
 func (g *greeting) invite(ctx context.Context, p provider.Provider) (why, err error) {
-	ln, why := p.Listen(net.JoinHostPort(hostOf(g.Info.Local), "0"), provider.Options{CRC: g.opts.CRC})
+	var mismatch atomic.Pointer[error] // which a dialer of another release may be unable to name
+	report := func(_ net.Addr, err error) {
+		if errors.Is(err, errs.ErrWire) {
+			mismatch.CompareAndSwap(nil, &err)
+		}
+	}
+	ln, why := p.Listen(net.JoinHostPort(hostOf(g.Info.Local), "0"), provider.Options{CRC: g.opts.CRC, Report: report})
 	if why != nil {
 		return why, g.talk.send(ctx, step{Offer: &offer{Error: printable(why.Error())}})
 	}
-	defer ln.Close()
+	defer func() {
+		_ = ln.Close() // which waits for reports
+		if here := mismatch.Load(); here != nil && why != nil && err == nil {
+			why = *here
+		}
+	}()
 	token := make([]byte, tokenSize)
 	_, _ = rand.Read(token) // never fails
 	if err := g.talk.send(ctx, step{Offer: &offer{Addr: ln.Addr().String(), Token: token}}); err != nil {

@@ -17,7 +17,10 @@ import (
 )
 
 // otherRelease dials through a relay that makes each side seem one version on to the other.
-type otherRelease struct{ *shm }
+type otherRelease struct {
+	*shm
+	speechless bool // it cannot say why it was turned away, like the release with version 1
+}
 
 func (p otherRelease) Dial(ctx context.Context, addr string, o provider.Options) (provider.QP, error) {
 	far, err := new(net.Dialer).DialContext(ctx, "unixpacket", "@"+addr)
@@ -45,17 +48,26 @@ func (p otherRelease) Dial(ctx context.Context, addr string, o provider.Options)
 			}
 		}
 	}()
-	return p.shm.Dial(ctx, name, o)
+	qp, err := p.shm.Dial(ctx, name, o)
+	if err != nil && p.speechless {
+		err = &provider.Rejected{}
+	}
+	return qp, err
 }
 
 func TestAnotherLayoutStaysOnTCP(t *testing.T) {
+	t.Run("both name it", func(t *testing.T) { meetAnotherLayout(t, false) })
+	t.Run("the listener names it unaided", func(t *testing.T) { meetAnotherLayout(t, true) })
+}
+
+func meetAnotherLayout(t *testing.T, speechless bool) {
 	host := func(id uint64) *greeting.Host {
 		logger := slog.New(slog.DiscardHandler)
 		p, err := iwarp.Open(provider.Env{Logger: logger, Regions: memory.NewTable()})
 		must(t, err)
 		t.Cleanup(func() { _ = p.Close() })
 		tcp := greeting.Choice{Name: iwarp.Name, Provider: p}
-		return &greeting.Host{ID: id, Choices: []greeting.Choice{{Name: Name, Provider: otherRelease{new(shm)}}, tcp}, Meeting: tcp,
+		return &greeting.Host{ID: id, Choices: []greeting.Choice{{Name: Name, Provider: otherRelease{new(shm), speechless}}, tcp}, Meeting: tcp,
 			PeerTimeout: patience, Window: inbox.MinWindow, Logger: logger, Failed: func(error) {}}
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
@@ -79,7 +91,8 @@ func TestAnotherLayoutStaysOnTCP(t *testing.T) {
 	for side, terms := range map[string]*greeting.Terms{"dialer": dialled, "listener": accepted} {
 		terms.Close()
 		why := fmt.Sprint(terms.Info.PassedOver)
-		if terms.Info.Provider != iwarp.Name || !strings.Contains(why, fmt.Sprint("version ", version)) || !strings.Contains(why, fmt.Sprint("version ", version+1)) {
+		named := strings.Contains(why, fmt.Sprint("version ", version)) && strings.Contains(why, fmt.Sprint("version ", version+1))
+		if terms.Info.Provider != iwarp.Name || named == (speechless && side == "dialer") {
 			t.Errorf("the %s is on %s, passing over %s", side, terms.Info.Provider, why)
 		}
 	}
