@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -43,6 +44,23 @@ func TestPeerReceivesEverythingThenEOF(t *testing.T) {
 		e.is("cause", e.ended(p.b), io.EOF)
 		e.is("Send", p.b.Send(e.ctx, nil), io.EOF)
 		e.ok(e.returns(p.b.Close))
+	})
+}
+
+func TestClosingTogetherLogsNoLostPeer(t *testing.T) {
+	each(t, func(e *env) {
+		var log logbook
+		rounds := scale(40, 4)
+		for round := range rounds {
+			p := e.pair(log.debug)
+			e.together(2, func(i int) error {
+				time.Sleep(time.Duration(i*(round%8)) * 20 * time.Microsecond)
+				return []*weft.Conn{p.a, p.b}[i].Close()
+			})
+		}
+		if text := log.String(); strings.Count(text, "disconnected") != 2*rounds || strings.Contains(text, "peer lost") {
+			e.Errorf("%d orderly closes logged:\n%s", 2*rounds, text)
+		}
 	})
 }
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"math/rand/v2"
 	"net"
 	"regexp"
@@ -24,10 +23,7 @@ import (
 func TestBothSidesSendFirst(t *testing.T) {
 	each(t, func(e *env) {
 		var log logbook
-		debug := func(c *weft.Config) {
-			c.Logger = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
-		}
-		da, db, rounds := e.open(debug), e.open(debug), scale(60, 6)
+		da, db, rounds := e.open(log.debug), e.open(log.debug), scale(60, 6)
 		for round := range rounds {
 			nodes := [2]node{e.nodeAt(da, anyPort(), nil), e.nodeAt(db, anyPort(), nil)}
 			peers := [2]*weft.Peer{e.peer(nodes[0], nodes[1]), e.peer(nodes[1], nodes[0])}

@@ -184,6 +184,10 @@ func (l *logbook) String() string {
 
 func (l *logbook) attach(c *weft.Config) { c.Logger = slog.New(slog.NewTextHandler(l, nil)) }
 
+func (l *logbook) debug(c *weft.Config) {
+	c.Logger = slog.New(slog.NewTextHandler(l, &slog.HandlerOptions{Level: slog.LevelDebug}))
+}
+
 func (e *env) open(settings ...setting) *weft.Domain {
 	e.Helper()
 	// With heartbeats out of the way, a lost wake-up is a hang and not just a delay.

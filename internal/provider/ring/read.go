@@ -2,10 +2,11 @@ package ring
 
 import (
 	"encoding/binary"
-	"github.com/weft/weft/internal/wait"
 	"sync/atomic"
 	"time"
 	"unsafe"
+
+	"github.com/weft/weft/internal/wait"
 )
 
 // A reader that has caught up with a stream takes each line from the writer before it is

@@ -137,7 +137,7 @@ func (w *Wire) Finished() bool { return w.theirs == answered }
 
 func (w *Wire) Explain(cause error) error {
 	switch {
-	case w.theirs != silent && !w.Inbox.Shut:
+	case w.theirs != silent && !w.Inbox.Shut, w.mine == answered: // the peer was free to hang up
 		return errs.ErrPeerClosed
 	case errors.Is(cause, io.EOF):
 		// Without a Bye this is not the end of the stream, and must not look like it.
