@@ -10,7 +10,7 @@ var bugs = []bug{
 	{"ack-not-awaited", "internal/wire/native/access.go", // a Delivered write completes when it has been sent
 		"func (w *Wire) written(o *wire.Op) {\n\tif o.Level != work.Delivered {", "func (w *Wire) written(o *wire.Op) {\n\tif o.Level != work.Delivered || o.Fence {"},
 	{"reset-reads-as-eof", "internal/wire/native/close.go", // a peer that dies looks like one that has closed
-		"case w.theirs != silent && !w.Inbox.Shut:", "case w.theirs != silent && !w.Inbox.Shut, errors.Is(cause, io.EOF):"},
+		"case w.theirs != silent && !w.Inbox.Shut,", "case w.theirs != silent && !w.Inbox.Shut, errors.Is(cause, io.EOF),"},
 	{"close-forgets-small-sends", "internal/wire/lane.go", // the fast path does not count towards Close's report
 		"p.Credit, p.Relied = p.Credit-cost, p.Sent", "p.Credit -= cost"},
 	{"withdrawal-keeps-credit", "internal/inbox/message.go", // each withdrawn message shrinks the window for good
