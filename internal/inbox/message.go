@@ -130,8 +130,11 @@ func (m *Message) Room(n int) []byte {
 		return r.Buf[min(m.got, len(r.Buf)):min(m.got+n, len(r.Buf))]
 	}
 	if m.got+n > len(m.buffered) {
-		// A head beyond the window is only the peer's word, so memory follows what has come.
-		m.buffer(min(m.head, max(2*(m.got+n), m.from.window)))
+		size := m.head
+		if m.from.Space() < 0 { // beyond the window that is only the peer's word, so memory follows what has come
+			size = min(size, 2*(m.got+n))
+		}
+		m.buffer(size)
 	}
 	return m.buffered[m.got : m.got+n]
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -149,6 +150,42 @@ func TestBrokenRxmEndsTheLink(t *testing.T) {
 				t.Error("a receive from anyone was affected")
 			}
 		})
+	}
+}
+
+func TestRxmKeepsAHeldPeersLastCreditForCredit(t *testing.T) {
+	for name, send := range map[string]func(v *rxmVictim){
+		"messages": func(v *rxmVictim) { v.say(lf.Header{Size: 200}, make([]byte, 200)) },
+		"notices": func(v *rxmVictim) {
+			v.with(func() { v.qp.sink.(*rxm.Wire).Notified(0, 0) })
+			v.hear()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			v := newRxmVictim(t, true, true)
+			defer v.end()
+			v.say(lf.Header{Type: lf.Credit, Control: 1 << 30}, nil)
+			for range 2 * inbox.Notices {
+				send(v)
+			}
+			v.wantBroken(t)
+		})
+	}
+}
+
+func TestRxmSpendsNoMemoryOnAMessagesClaimedSize(t *testing.T) {
+	v := newRxmVictim(t, true, true)
+	defer v.end()
+	const messages = 16
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for id := range uint64(messages) {
+		first := segmentOf(lf.First, 1<<30, 1)
+		first.ID, first.Tag = id, 9
+		v.say(first.Header, first.body)
+	}
+	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > messages*inbox.MinWindow/4 {
+		t.Errorf("%d bytes of messages took %d bytes of memory", messages, after.TotalAlloc-before.TotalAlloc)
 	}
 }
 

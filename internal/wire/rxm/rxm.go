@@ -77,7 +77,7 @@ func (w *Wire) Check(r work.Request) error { return w.CheckKind(&r) }
 func (w *Wire) Packet(b []byte) bool {
 	var h libfabric.Header
 	body, err := h.Parse(b)
-	if err == nil && w.charge() {
+	if err == nil && w.charge(h.Type == libfabric.Credit) {
 		err = w.dispatch(&h, body)
 	}
 	if err != nil {
@@ -88,7 +88,7 @@ func (w *Wire) Packet(b []byte) bool {
 }
 
 func (w *Wire) Notified(data uint32, n int) bool {
-	if w.charge() {
+	if w.charge(false) {
 		w.Inbox.Notify(uint64(data), n)
 	}
 	w.throttle()
@@ -152,9 +152,10 @@ func (w *Wire) Done(id uint32, err error) {
 	}
 }
 
-// charge counts a packet against the peer's credit.
-func (w *Wire) charge() bool {
-	if w.counting && w.peerCredits == 0 {
+// charge counts a packet against the peer's credit. One that is held back has its last only
+// for returning credit.
+func (w *Wire) charge(isCredit bool) bool {
+	if w.counting && (w.peerCredits == 0 || w.peerCredits == 1 && w.Holding && !isCredit) {
 		w.abuse("it sent packets beyond its credit")
 		return false
 	} else if w.counting {
