@@ -1,8 +1,11 @@
 package link
 
 import (
+	"context"
 	"errors"
+	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/handshake"
@@ -91,6 +94,35 @@ func TestDialsFromAConnectedPeer(t *testing.T) {
 	must(t, err)
 	if cause := second.cause(); !errors.Is(cause, errs.ErrPeerLost) || first.peer.Context() != third.ctx {
 		t.Errorf("after a restart the old connection has %v, want ErrPeerLost", cause)
+	}
+}
+
+// answeringProtocol is a protocol whose dials succeed at once.
+type answeringProtocol struct {
+	native.Protocol
+	as handshake.Identity
+}
+
+func (a answeringProtocol) Dial(context.Context, *handshake.Host, netip.AddrPort, handshake.Options, handshake.Identity) (*handshake.Terms, error) {
+	t := termsOf(newScriptQP())
+	*t.Endpoint = a.as
+	return t, nil
+}
+
+// Nobody is behind such a dial, so what was sent on it would fail.
+func TestADroppedDialIsRefusedAfterTheWinnerHasEnded(t *testing.T) {
+	h := newBench(t, nil).hub(answeringProtocol{as: handshake.Identity{ID: 7, Serial: 5}})
+	defer h.end()
+	h.dialTimeout = time.Minute
+	p, err := h.Peer("127.0.0.1:101")
+	must(t, err)
+	must(t, p.Send(t.Context(), 1, nil))
+	p.Abort()
+	if _, err := h.called(101, -1, 7, 5); !errors.Is(err, handshake.ErrCrossed) {
+		t.Errorf("the dropped dial gave %v", err)
+	}
+	if l, err := h.called(101, -1, 7, 6); err != nil || l.peer != p {
+		t.Errorf("the next dial gave %v", err)
 	}
 }
 

@@ -79,7 +79,7 @@ func (p *Peer) connect() (*link, error) {
 			p.retryAt = wait.Now() + p.backoff
 			l.Fail(errs.New(nil, "", "cannot connect: %w", err))
 		default:
-			l.cancelDial = nil
+			l.cancelDial, p.taker = nil, *t.Endpoint
 			e.join(l, t)
 		}
 	})
@@ -160,6 +160,8 @@ func (e *Endpoint) linkFor(c wire.Caller) (l *link, err error) {
 		old.port.Source.Drain() // it may be found to have ended
 	}
 	switch {
+	case c.Serial != 0 && c.Serial == p.taker.Serial && c.ID == p.taker.ID: // it may come even after the winner has ended
+		return nil, handshake.ErrCrossed
 	case old == nil || old.state.ended():
 	case old.cancelDial != nil && c.Rank < 0:
 		return nil, handshake.ErrCrossed

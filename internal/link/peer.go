@@ -27,6 +27,7 @@ type Peer struct {
 	link    *link // the latest; nil before the first use
 	ctx     context.Context
 	endCtx  context.CancelCauseFunc // the first link's, if ctx was asked for before it
+	taker   handshake.Identity      // the peer's link that took this side's last dial, and dropped any of its own
 	backoff time.Duration
 	retryAt time.Duration
 }
