@@ -29,7 +29,7 @@ import (
 // simulated adapter.
 func TestMain(m *testing.M) {
 	provider.Register("simulated", simulated.New().Open)
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction(lab.Lister))
 }
 
 const (

@@ -16,3 +16,6 @@ func Providers() []string {
 
 // Driver returns "rxe" or "siw" in a guest that has that driver, and "" outside the lab.
 func Driver() string { return strings.TrimSuffix(os.Getenv("RDMA_VM_DEV"), "0") }
+
+// Lister is the goroutine that stays in a process that has seen an adapter.
+const Lister = "github.com/weft/weft/internal/provider/verbs/ibv.serveLister"

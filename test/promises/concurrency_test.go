@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/test/lab"
 )
 
 // Promise 12: every method is safe for concurrent use, and the data path
@@ -186,12 +187,12 @@ func TestNothingLeaks(t *testing.T) {
 			l := e.listen(db, nil)
 			e.is("Dial with no Accept", errOf(da.Dial(e.soon(moment), l.Addr().String(), nil)), context.DeadlineExceeded)
 		}
-		goroutines := goleak.IgnoreCurrent()
+		goroutines, lister := goleak.IgnoreCurrent(), goleak.IgnoreTopFunction(lab.Lister)
 		e.run("first", use) // the runtime keeps some descriptors for good
-		e.ok(goleak.Find(goroutines))
+		e.ok(goleak.Find(goroutines, lister))
 		before := openHandles()
 		e.run("again", use)
-		e.ok(goleak.Find(goroutines))
+		e.ok(goleak.Find(goroutines, lister))
 		for limit := time.Now().Add(stretch(time.Second)); openHandles() > before; time.Sleep(moment) {
 			if time.Now().After(limit) {
 				e.Fatalf("%d descriptors are open, and were %d", openHandles(), before)

@@ -8,6 +8,7 @@ import (
 	"math"
 	"net/netip"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -202,6 +203,27 @@ func TestResults(t *testing.T) {
 	r.events.Destroy()
 	equal(t, r.Trace(), "rdma_free_devices(contexts)ibv_ack_async_event(qp 1)ibv_ack_cq_events(cq 3)"+
 		"rdma_destroy_qp(id)rdma_destroy_event_channel(events)")
+}
+
+func TestOneThreadListsTheDevices(t *testing.T) {
+	r := newRig(t)
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	addr, threads := netip.MustParseAddrPort("192.0.2.1:1"), map[int32][]string{}
+	for name, call := range map[string]func(){
+		"GetDeviceList":      func() { _, _, _ = GetDeviceList() },
+		"GetDevices":         func() { _, _, _ = GetDevices() },
+		"CreateEventChannel": func() { _, _ = CreateEventChannel() },
+		"GetEvent":           func() { _, _ = r.events.GetEvent() },
+		"Bind":               func() { _ = r.id.Bind(addr) },
+		"ResolveAddr":        func() { _ = r.id.ResolveAddr(addr, addr, time.Second) },
+	} {
+		call()
+		threads[r.Thread] = append(threads[r.Thread], name)
+	}
+	if len(threads) != 1 || threads[int32(syscall.Gettid())] != nil {
+		t.Errorf("called from thread %d, they ran on %v", syscall.Gettid(), threads)
+	}
 }
 
 func TestOlderLibrary(t *testing.T) {

@@ -17,16 +17,18 @@ func GetDevices() (contexts []*Context, free func(), err error) {
 }
 
 // CreateEventChannel is rdma_create_event_channel. ENODEV means that there is no device.
-func CreateEventChannel() (*EventChannel, error) { return create[EventChannel](cmCreateEventChannel) }
+func CreateEventChannel() (*EventChannel, error) {
+	return createOnLister[EventChannel](cmCreateEventChannel, nil)
+}
 
 // Destroy is rdma_destroy_event_channel. It closes FD. Destroy the IDs first.
 func (ch *EventChannel) Destroy() { cmDestroyEventChannel.void(ptr(ch)) }
 
-// GetEvent is rdma_get_cm_event. Ack every event: Destroy and Migrate wait for that.
+// GetEvent is rdma_get_cm_event. Ack every event: Destroy and Migrate wait for that. FD must not block.
 // It may modify the queue pair of the event's ID, so must not race with DestroyQP.
 func (ch *EventChannel) GetEvent() (*CMEvent, error) {
 	var event uintptr
-	if err := cmGetEvent.do(ptr(ch), ptr(&event)); err != nil {
+	if err := cmGetEvent.doOnLister(ptr(ch), ptr(&event)); err != nil {
 		return nil, err
 	}
 	return foreign[CMEvent](event), nil
@@ -73,7 +75,7 @@ func (id *ID) Bind(addr netip.AddrPort) error {
 	if err := sa.set(addr); err != nil {
 		return err
 	}
-	return cmBindAddr.do(ptr(id), ptr(&sa))
+	return cmBindAddr.doOnLister(ptr(id), ptr(&sa))
 }
 
 // Listen is rdma_listen.
@@ -92,7 +94,7 @@ func (id *ID) ResolveAddr(src, dst netip.AddrPort, timeout time.Duration) error 
 	if err := to.set(dst); err != nil {
 		return err
 	}
-	return cmResolveAddr.do(ptr(id), ptr(from), ptr(&to), milliseconds(timeout))
+	return cmResolveAddr.doOnLister(ptr(id), ptr(from), ptr(&to), milliseconds(timeout))
 }
 
 // ResolveRoute is rdma_resolve_route.

@@ -19,7 +19,7 @@ func GetDeviceList() (devices []*Device, free func(), err error) {
 
 func list[T any](get, free *symbol) ([]*T, func(), error) {
 	var n int32
-	first, err := create[*T](get, ptr(&n))
+	first, err := createOnLister[*T](get, &n)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -43,6 +43,7 @@ type State struct {
 	Ready   int32 // how many completions each poll finds, or its result if negative
 	Legacy  int32 // unless 0, a device is opened without the extended queries
 	Tracing int32 // unless 0, calls are written down for Trace
+	Thread  int32 // that made the last call that is not on the data path
 
 	Hold atomic.Int32 // posts and polls wait until this is 0
 	Held atomic.Int32 // set by a call that waits

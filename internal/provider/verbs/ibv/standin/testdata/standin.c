@@ -7,6 +7,8 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <rdma/rdma_cma.h>
 
 #undef ibv_query_port
@@ -15,7 +17,7 @@
 /* Mirrored by State in standin.go. */
 struct {
 	uint64_t post_sends, post_recvs, polls, notifies, requests;
-	int32_t result, error, accept, ready, legacy, tracing;
+	int32_t result, error, accept, ready, legacy, tracing, thread;
 	_Atomic int32_t hold, held;
 	char trace[4096];
 } standin;
@@ -29,6 +31,7 @@ struct {
 
 /* Traces the call, and fails it if a test asked for that. */
 #define ENTER(failed, format, ...) do { \
+	standin.thread = syscall(SYS_gettid); \
 	TRACE("%s(" format ")", __func__, ##__VA_ARGS__); \
 	if (standin.result) { \
 		if (standin.error) \
