@@ -100,5 +100,5 @@ func (c *Conn) Post(cq *CQ, ops ...Op) (accepted int, err error) {
 
 // requests lets the engine read the caller's operations. A test holds the two types alike.
 func requests(ops []Op) []work.Request {
-	return unsafe.Slice((*work.Request)(unsafe.Pointer(unsafe.SliceData(ops))), len(ops))
+	return *(*[]work.Request)(unsafe.Pointer(&ops))
 }

@@ -10,9 +10,14 @@ import (
 // briefs are the newest posted receives, for as long as messages come in their order and fit.
 // Anything else first has spell make a Receive of each.
 type briefs struct {
-	brief  queue.Ring[ring.Receive]
+	brief  queue.Ring[brief]
 	member *work.Member // of them all
 	from   *work.Peer   // likewise
+}
+
+type brief struct {
+	buf             []byte
+	tag, ignore, id uint64
 }
 
 // PostBrief posts the receives at the front of rs that have only to wait, up to depth in all,
@@ -31,7 +36,7 @@ func (in *Inbox) PostBrief(rs []work.Request, from *work.Peer, m *work.Member, d
 			break
 		}
 		b := in.brief.Push()
-		b.Buf, b.Tag, b.Ignore, b.ID = r.Buf, r.Tag, r.Ignore, r.ID
+		b.buf, b.tag, b.ignore, b.id = r.Buf, r.Tag, r.Ignore, r.ID
 	}
 	m.Briefs += n
 	return n
@@ -41,7 +46,7 @@ func (in *Inbox) PostBrief(rs []work.Request, from *work.Peer, m *work.Member, d
 func (in *Inbox) Spell() {
 	for ; in.brief.Len() > 0; in.member.Briefs-- {
 		b := in.brief.Pop()
-		in.enqueue(in.New(work.Recv, b.Buf, Match{in.from, b.Tag, b.Ignore}, in.member, b.ID))
+		in.enqueue(in.New(work.Recv, b.buf, Match{in.from, b.tag, b.ignore}, in.member, b.id))
 	}
 }
 
@@ -57,9 +62,19 @@ func (s *Sender) Pull(r *ring.Ring) (n int, empty bool) {
 	if !s.briefsFirst() {
 		return 0, false
 	}
-	n, bytes, empty := r.Take(s.in.brief.Items(), s.Room(), MessageCost)
+	bs, room, bytes := s.in.brief.Items(), s.Room(), 0
+	for ; n < len(bs); n++ {
+		b := &bs[n]
+		size, tag := r.Take(b.buf, room-bytes-(n+1)*MessageCost, b.tag, b.ignore)
+		if size < 0 {
+			empty = size == ring.Empty
+			break
+		}
+		s.in.member.Add().Received(b.id, size, tag, s.peer)
+		bytes += size
+	}
 	if n > 0 {
-		s.completeBriefs(n, bytes)
+		s.dropBriefs(n, bytes)
 	}
 	return n, empty
 }
@@ -70,21 +85,17 @@ func (s *Sender) deliverBrief(tag uint64, msg []byte) bool {
 		return false
 	}
 	b := &s.in.brief.Items()[0]
-	if len(msg) > len(b.Buf) || (b.Tag^tag)&^b.Ignore != 0 {
+	if len(msg) > len(b.buf) || (b.tag^tag)&^b.ignore != 0 {
 		return false
 	}
-	b.Tag, b.N = tag, copy(b.Buf, msg)
-	s.completeBriefs(1, b.N)
+	s.in.member.Add().Received(b.id, copy(b.buf, msg), tag, s.peer)
+	s.dropBriefs(1, len(msg))
 	return true
 }
 
-// completeBriefs completes the first n, which have their messages.
-func (s *Sender) completeBriefs(n, bytes int) {
-	in, m, from := s.in, s.in.member, s.peer
-	for bs := in.brief.Items()[:n]; len(bs) > 0; bs = bs[1:] {
-		b, c := &bs[0], m.Add()
-		c.ID, c.Kind, c.N, c.Tag, c.From = b.ID, work.Recv, b.N, b.Tag, from
-	}
+// dropBriefs follows the completions of the first n.
+func (s *Sender) dropBriefs(n, bytes int) {
+	in, m := s.in, s.in.member
 	in.brief.Drop(n)
 	m.Briefs -= n
 	if s.Count(n, bytes); s.Due() {

@@ -18,19 +18,30 @@ const QueueDepth = 1024
 // Each step has one function that does it at once, and is tried first. An operation gets a
 // record only if that cannot be.
 
-// The blocking calls on a link all unlock.
-
-func (l *link) send(ctx context.Context, tag uint64, b []byte) error {
-	if ctx.Err() != nil || memory.Stale(b) || !l.port.SendNow(tag, b) {
+// send sends on a Conn's link, or else to a peer. It takes the lock.
+func (w *worker) send(ctx context.Context, l *link, p *Peer, tag uint64, b []byte) (err error) {
+	live := ctx.Err() == nil
+	if w.engine.Lock(); p != nil {
+		if l = p.ready(); l == nil {
+			if l, err = p.use(work.Send); err != nil {
+				w.engine.Unlock()
+				return err
+			}
+		}
+	}
+	port := l.port
+	if !live || !port.Open(len(b)) || memory.Stale(b) || port.Ring != nil && !port.Ring.Put(tag, b) || port.Ring == nil && !l.wire.Put(tag, b) {
 		return l.wait(ctx, &work.Request{Kind: work.Send, Buf: b, Tag: tag}).Err
 	}
-	if l.port.Ring == nil || l.port.Source.Due() {
+	if port.Charge(len(b)); port.Ring == nil || port.Source.Due() {
 		l.push()
 	} else {
-		l.worker.engine.Unlock()
+		w.engine.Unlock()
 	}
 	return nil
 }
+
+// The blocking calls on a link all unlock.
 
 // push unlocks at the end of a call that may have queued something, and will not wait for it.
 func (l *link) push() {
@@ -102,19 +113,25 @@ func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepte
 	if p != nil {
 		l = p.ready()
 	}
-	if m := w.members.Ready(cq); m != nil && l != nil && len(rs) == 1 {
-		r, port := &rs[0], l.port
-		if r.Kind == work.Send && r.Level == work.Sent && !r.Fence && (r.Tag|r.Ignore)&w.inbox.BadTags == 0 && !memory.Stale(r.Buf) && port.SendNow(r.Tag, r.Buf) {
-			c := m.Add()
-			if c.ID, c.Kind, c.N = r.ID, work.Send, len(r.Buf); port.Ring != nil && !port.Source.Due() {
-				w.engine.Unlock()
-			} else {
-				l.push()
-			}
-			return 1, nil
-		}
+	m := w.members.Ready(cq)
+	if m == nil || l == nil || len(rs) != 1 {
+		return w.postAll(cq, l, p, rs)
 	}
-	return w.postAll(cq, l, p, rs)
+	r, port := &rs[0], l.port
+	if r.Kind != work.Send || r.Level != work.Sent || r.Fence || (r.Tag|r.Ignore)&w.inbox.BadTags != 0 ||
+		port.Ring == nil || !port.Open(len(r.Buf)) || memory.Stale(r.Buf) {
+		return w.postAll(cq, l, p, rs)
+	} else if !port.Ring.Put(r.Tag, r.Buf) {
+		return w.postAll(cq, l, p, rs)
+	}
+	port.Charge(len(r.Buf))
+	c := m.Add()
+	if c.ID, c.Kind, c.N = r.ID, work.Send, len(r.Buf); port.Source.Due() {
+		l.push()
+	} else {
+		w.engine.Unlock()
+	}
+	return 1, nil
 }
 
 func (w *worker) postAll(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepted int, err error) {

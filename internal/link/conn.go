@@ -49,8 +49,7 @@ func (h *Host) Connect(p wire.Protocol, t *handshake.Terms) (*Conn, error) {
 
 // Send sends a message.
 func (c *Conn) Send(ctx context.Context, b []byte) error {
-	c.engine.Lock()
-	return c.link.send(ctx, 0, b)
+	return c.send(ctx, &c.link, nil, 0, b)
 }
 
 // Do runs a one-sided operation and waits for it.

@@ -126,11 +126,7 @@ func (p *Peer) lock(k work.Kind) (l *link, err error) {
 
 // Send sends a message with a tag.
 func (p *Peer) Send(ctx context.Context, tag uint64, b []byte) error {
-	l, err := p.lock(work.Send)
-	if err != nil {
-		return err
-	}
-	return l.send(ctx, tag, b)
+	return p.endpoint.send(ctx, nil, p, tag, b)
 }
 
 // Do runs a one-sided operation and waits for it.

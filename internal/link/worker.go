@@ -118,6 +118,9 @@ func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uin
 				n, got, step = l.port.TakeNow(b, tag, ignore)
 				return step
 			})
+			if ring := l.port.Ring; ring != nil && step == progress.Done {
+				ring.Anticipate()
+			}
 		}
 		if spun = step == progress.Idle; step == progress.Done {
 			w.engine.Unlock()

@@ -109,11 +109,11 @@ func (e *Engine) Poll(s *Source) Step {
 	return step
 }
 
-// Hold is Spin for a caller that nobody else could find. It abandons the spin where Spin
-// would let go of the lock.
+// Hold is Spin on the only hot source, for a caller that nobody else could find. It abandons
+// the spin where Spin would let go of the lock.
 func (e *Engine) Hold(ctx context.Context, poll func() Step) Step {
 	e.keeping = true
-	step := e.Spin(ctx, nil, poll)
+	step := e.only.spinner.Run(ctx, e, poll)
 	e.keeping = false
 	return step
 }

@@ -19,18 +19,24 @@ type Lane struct {
 	Relied        uint64 // how many must arrive for all that completed at Sent to be there
 }
 
+// Open reports whether nothing but room stands in the way of a message of n bytes.
+func (p *Port) Open(n int) bool {
+	return p.InTheWay == 0 && n <= p.Small && n+inbox.MessageCost <= p.Credit
+}
+
+// Charge accounts for a message that has been put.
+func (p *Port) Charge(n int) {
+	p.Sent++
+	p.Credit, p.Relied = p.Credit-n-inbox.MessageCost, p.Sent
+	p.Account.Done[work.Send].Add(n)
+}
+
 // SendNow sends a message if nothing stands in its way. It needs a flush unless there is a Ring.
 func (p *Port) SendNow(tag uint64, b []byte) bool {
-	cost := len(b) + inbox.MessageCost
-	if p.InTheWay != 0 || len(b) > p.Small || cost > p.Credit {
+	if !p.Open(len(b)) || p.Ring == nil && !p.wire.Put(tag, b) || p.Ring != nil && !p.Ring.Put(tag, b) {
 		return false
 	}
-	if p.Ring == nil && !p.wire.Put(tag, b) || p.Ring != nil && !p.Ring.Put(tag, b) {
-		return false
-	}
-	p.Sent++
-	p.Credit, p.Relied = p.Credit-cost, p.Sent
-	p.Account.Done[work.Send].Add(len(b))
+	p.Charge(len(b))
 	return true
 }
 
@@ -40,18 +46,17 @@ func (p *Port) TakeNow(buf []byte, tag, ignore uint64) (int, uint64, progress.St
 		return 0, 0, progress.Abandon
 	}
 	p.Source.Polled(1)
-	var r [1]ring.Receive
-	r[0].Buf, r[0].Tag, r[0].Ignore = buf, tag, ignore
-	if n, _, empty := p.Ring.Take(r[:], p.Inbox.Room(), inbox.MessageCost); empty {
+	n, tag := p.Ring.Take(buf, p.Inbox.Room()-inbox.MessageCost, tag, ignore)
+	if n == ring.Empty {
 		return 0, 0, progress.Idle
-	} else if n == 0 {
+	} else if n < 0 {
 		return 0, 0, progress.Abandon
 	}
 	p.Arrived++
 	p.Source.Note(provider.Heard)
-	if p.Inbox.Count(1, r[0].N); p.Inbox.Due() {
+	if p.Inbox.Count(1, n); p.Inbox.Due() {
 		p.wire.Freed()
 		p.Hurry()
 	}
-	return r[0].N, r[0].Tag, progress.Done
+	return n, tag, progress.Done
 }

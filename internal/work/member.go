@@ -39,7 +39,7 @@ func (ms *Members) Init(e *progress.Engine, spell func()) { ms.engine, ms.spell 
 
 // Ready returns the tie to cq if a completion can be added with no more ado, or else nil.
 func (ms *Members) Ready(cq *CQ) *Member {
-	if m := ms.last; m != nil && m.cq == cq && cq.parked.Load()|cq.ready.Load()|cq.closed.Load()|int32(m.local.Len()/maxCompletions) == 0 {
+	if m := ms.last; m != nil && m.cq == cq && cq.parked.Load()|cq.ready.Load()|cq.closed.Load()|int32(uint(m.local.Len())/maxCompletions) == 0 {
 		return m
 	}
 	return nil

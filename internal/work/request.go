@@ -114,6 +114,11 @@ type Completion struct {
 	Err  error
 }
 
+// Received makes a new completion that of a receive.
+func (c *Completion) Received(id uint64, n int, tag uint64, from *Peer) {
+	c.ID, c.Kind, c.N, c.Tag, c.From = id, Recv, n, tag, from
+}
+
 // Peer is who a message is from, on an endpoint. It is the start of package link's.
 type Peer struct {
 	Stats       Stats // of all its connections

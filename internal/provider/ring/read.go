@@ -13,7 +13,7 @@ import (
 // full. So after minStream messages with none sent back it then leaves the ring alone for a moment.
 const (
 	minStream   = 8
-	streamPause = 2 * time.Microsecond
+	streamPause = 4 * time.Microsecond
 )
 
 type reader struct {
@@ -35,7 +35,11 @@ func (r *Ring) Peek() (b []byte, tag uint64, kind Kind) {
 	r.order.Acquire()
 	kind, n := Kind(h>>kindShift&3), int(h&lengthMask)
 	if kind == None || n > MaxRecord || n > Size-headerSize-int(r.at%Size) || kind == Tagged && n < 8 || r.damaged {
-		return r.peekOdd(kind)
+		if kind == None && r.wrap() {
+			return r.Peek()
+		}
+		r.Stop()
+		return nil, 0, None
 	}
 	r.next, b = after(r.at, n), unsafe.Slice((*byte)(r.theirs.at(r.at+headerSize)), n)
 	if kind == Tagged {
@@ -44,63 +48,81 @@ func (r *Ring) Peek() (b []byte, tag uint64, kind Kind) {
 	return b, 0, kind
 }
 
-// Receive is room for a message that has Tag, but for the Ignore bits.
-type Receive struct {
-	Buf         []byte
-	Tag, Ignore uint64 // Take leaves the message's own Tag, and its length in N
-	N           int
-	ID          uint64 // the caller's
-}
+// What Take returns in place of a length.
+const (
+	Empty = -1 // there is no record
+	Other = -2 // there is one for Peek
+)
 
-// Take is Peek, a copy and Skip for each receive in turn, for as long as the next record is a
-// message that fits. Each must also fit in credit, from which it takes its length and cost more.
-// Take returns how many it has filled, their bytes, and whether it stopped for lack of a record.
-func (r *Ring) Take(rs []Receive, credit, cost int) (count, bytes int, empty bool) {
+// Take is Peek, a copy and Skip if the next record is a message that fits in buf, has at most
+// so many bytes, and has the tag but for the ignored bits. It returns its length and its tag.
+func (r *Ring) Take(buf []byte, most int, tag, ignore uint64) (int, uint64) {
 	if r.resume != 0 {
-		for wait.Now() < r.resume {
-		}
-		r.resume = 0
+		return r.takeAfterPause(buf, most, tag, ignore)
 	}
-	at, theirs := r.at, r.theirs
-	for ; count < len(rs); count++ {
-		record, to := theirs.at(at), &rs[count]
-		h := (*atomic.Uint64)(record).Load() ^ stamp(at)
-		if h >= present {
-			empty = true
-			break
+	at := r.at
+	record := r.theirs.at(at)
+	h := (*atomic.Uint64)(record).Load() ^ stamp(at)
+	if h >= present {
+		if r.streak == 0 { // an answer's two lines then cross side by side
+			(*atomic.Uint64)(unsafe.Add(record, line)).Load()
+		} else if r.streak > minStream {
+			r.pause()
 		}
-		r.order.Acquire()
-		size, tagged := int(h&lengthMask), h>>kindShift&1
-		n, tag := size-8*int(tagged), *(*uint64)(unsafe.Add(record, headerSize))&-tagged
-		if credit -= n + cost; Kind(h>>kindShift) < Message || uint(n) > uint(len(to.Buf)) || (tag^to.Tag)&^to.Ignore != 0 ||
-			credit|(Size-headerSize-int(at%Size)-size) < 0 {
-			break
-		}
-		to.Tag, to.N, bytes, at = tag, n, bytes+n, after(at, size)
-		if from := unsafe.Add(record, headerSize+size-n); short(n) {
-			moveShort(unsafe.Pointer(unsafe.SliceData(to.Buf)), from, n)
-		} else {
-			copy(to.Buf, unsafe.Slice((*byte)(from), n))
-		}
+		return Empty, 0
 	}
-	if r.at = at; at-r.told >= tellEvery {
+	r.order.Acquire()
+	size, from, got := int(h&lengthMask), unsafe.Add(record, headerSize), uint64(0)
+	n := size
+	if kind := Kind(h >> kindShift); kind == Tagged {
+		n, from, got = size-8, unsafe.Add(from, 8), *(*uint64)(from)
+	} else if kind == None {
+		return r.takeAfterWrap(buf, most, tag, ignore)
+	} else if kind != Message {
+		return Other, 0
+	}
+	if uint(n) > uint(len(buf)) || n > most || (got^tag)&^ignore != 0 || int(at%Size)+size > Size-headerSize {
+		return Other, 0
+	}
+	r.at, r.streak = after(at, size), r.streak+1
+	if short(n) {
+		moveShort(unsafe.Pointer(unsafe.SliceData(buf)), from, n)
+	} else {
+		copy(buf[:n], unsafe.Slice((*byte)(from), n))
+	}
+	if r.at-r.told >= tellEvery {
 		r.tell()
 	}
-	if r.streak += uint64(count); empty && r.streak > minStream {
-		r.streak, r.resume = minStream, wait.Now()+streamPause
-	}
-	return count, bytes, empty
+	return n, got
 }
 
-// peekOdd follows a wrap. Any other odd record is damage, as is a wrap at the start of a lap.
-func (r *Ring) peekOdd(kind Kind) ([]byte, uint64, Kind) {
-	if kind != None || r.at%Size == 0 || r.damaged {
-		r.Stop()
-		return nil, 0, None
+//go:noinline
+func (r *Ring) pause() { r.streak, r.resume = minStream, wait.Now()+streamPause }
+
+//go:noinline
+func (r *Ring) takeAfterPause(buf []byte, most int, tag, ignore uint64) (int, uint64) {
+	for wait.Now() < r.resume {
+	}
+	r.resume = 0
+	return r.Take(buf, most, tag, ignore)
+}
+
+//go:noinline
+func (r *Ring) takeAfterWrap(buf []byte, most int, tag, ignore uint64) (int, uint64) {
+	if !r.wrap() {
+		return Other, 0
+	}
+	return r.Take(buf, most, tag, ignore)
+}
+
+// wrap follows a wrap record, unless that is at the start of a lap and so makes no sense.
+func (r *Ring) wrap() bool {
+	if r.at%Size == 0 || r.damaged {
+		return false
 	}
 	r.next = r.at - r.at%Size + Size
 	r.Skip()
-	return r.Peek()
+	return true
 }
 
 // Skip is done with the record that Peek has returned.

@@ -15,7 +15,8 @@
 // be mistaken for one.
 //
 // Memory order. Go's atomics are sequentially consistent: a store is a release (STLR on
-// arm64), a load an acquire (LDAR), and neither passes another atomic.
+// arm64), a load an acquire (LDAR), and neither passes another atomic. On amd64 Put gets the same
+// from a plain store of the header and then an atomic one of another word.
 //   - The writer fills the record and clears the next header before it stores the header. The
 //     reader loads the header before it reads the record or the next header. So it sees both
 //     as they were left.
@@ -79,14 +80,17 @@ type Half struct {
 	_     [line]byte // so that the word after any header can be read
 }
 
-func (h *Half) at(pos uint64) unsafe.Pointer { return unsafe.Pointer(&h.Bytes[pos%Size]) }
+func (h *Half) at(pos uint64) unsafe.Pointer {
+	return unsafe.Add(unsafe.Pointer(h), unsafe.Offsetof(h.Bytes)+uintptr(pos%Size)) // an index would load from h, to see that it is not nil
+}
 
 func (h *Half) header(pos uint64) *atomic.Uint64 { return (*atomic.Uint64)(h.at(pos)) }
 
-func stamp(pos uint64) uint64 { return pos/8<<32 | present }
+// stamp is the top of the header at pos, which is a multiple of 8.
+func stamp(pos uint64) uint64 { return pos<<29 | present }
 
 // fresh reports whether h is the header of the record at pos.
-func fresh(h, pos uint64) bool { return h&^(present-1) == stamp(pos) }
+func fresh(h, pos uint64) bool { return h^stamp(pos) < present }
 
 // after returns the position that follows a record of n bytes.
 func after(pos uint64, n int) uint64 {

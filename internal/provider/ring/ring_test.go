@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"testing"
 
@@ -15,6 +16,7 @@ type side struct {
 	Ring
 	half  Half
 	bells int
+	takes int
 }
 
 // pair returns two sides, with a writing to b from start, which begins a lap.
@@ -49,6 +51,14 @@ func (s *side) send(it item) bool {
 // take reports whether there was a record, which must be the first of want.
 func (s *side) take(t *testing.T, want ...item) bool {
 	t.Helper()
+	if s.takes++; s.takes%2 == 0 && len(want) > 0 && want[0].kind != Packet {
+		s.takeMessage(t, want[0])
+		return true
+	} else if len(want) == 0 || want[0].kind == Packet {
+		if n, _ := s.Take(make([]byte, 64), 64, 0, math.MaxUint64); n != []int{Empty, Other}[min(len(want), 1)] {
+			t.Fatalf("with %d records and no message first, Take gave %d", len(want), n)
+		}
+	}
 	b, tag, kind := s.Peek()
 	if s.Damaged() {
 		t.Fatal("the ring is damaged")
@@ -59,6 +69,25 @@ func (s *side) take(t *testing.T, want ...item) bool {
 	}
 	s.Skip()
 	return true
+}
+
+// takeMessage is take by Take, which must first leave the message to those that it does not fit.
+func (s *side) takeMessage(t *testing.T, want item) {
+	t.Helper()
+	size := len(want.b)
+	buf := make([]byte, size+1)
+	tooLong, _ := s.Take(buf, size-1, want.tag, 0)
+	otherTag, _ := s.Take(buf, size, want.tag^4, 3)
+	noRoom := Other
+	if size > 0 {
+		noRoom, _ = s.Take(buf[:size-1], size, want.tag, 0)
+	}
+	if tooLong != Other || otherTag != Other || noRoom != Other {
+		t.Fatalf("Take gave %d beyond its limit, %d for another tag and %d for a short buffer", tooLong, otherTag, noRoom)
+	}
+	if n, tag := s.Take(buf, size, want.tag^4, 4); n != size || tag != want.tag || !bytes.Equal(buf[:size], want.b) || buf[size] != 0 {
+		t.Fatalf("a message with tag %d and %d bytes is not the one sent", tag, n)
+	}
 }
 
 // anyItem favours small records, and those that fill their last line or just spill over.

@@ -2,8 +2,11 @@ package ring
 
 import (
 	"math"
+	"runtime"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/weft/weft/internal/race"
 )
 
 // ownAhead is how far ahead a writer takes lines back from the reader, so as not to wait for them.
@@ -14,39 +17,58 @@ type writer struct {
 	limit    uint64 // records may end here without a closer look
 	read     uint64 // the peer's position, when last looked at
 	reserved int
-	refused  int  // one more than the length of the record that last found no room
-	news     bool // records have been published since the last Flush
+	fence    atomic.Uint32 // stored to for the order alone
+	refused  int           // one more than the length of the record that last found no room
+	news     bool          // records have been published since the last Flush
 }
 
 // Put sends a message of up to MaxRecord less 8 bytes, or reports that there is no room.
+// What is rare is left to calls that nothing follows, so that the rest stays in registers.
 func (r *Ring) Put(tag uint64, b []byte) bool {
-	kind, n := Message, len(b)
+	h, n := uint64(Message)<<kindShift, len(b)
 	if tag != 0 {
-		kind, n = Tagged, n+8
+		h, n = uint64(Tagged)<<kindShift, n+8
 	}
-	pos, next := r.pos, after(r.pos, n)
+	mine, pos, next := r.mine, r.pos, after(r.pos, n)
 	if next > r.limit {
-		return r.tryRoom(n) && r.Put(tag, b)
+		return r.putWithRoom(tag, b, n)
 	}
-	record := r.mine.at(pos)
-	if tag != 0 {
+	record := mine.at(pos)
+	if h |= stamp(pos) | uint64(n); tag != 0 {
 		*(*uint64)(unsafe.Add(record, headerSize)) = tag
 	}
+	mine.clear(next)
 	if to := unsafe.Add(record, headerSize+n-len(b)); short(len(b)) {
 		moveShort(to, unsafe.Pointer(&b[0]), len(b))
 	} else if len(b) > 0 {
 		copy(unsafe.Slice((*byte)(to), len(b)), b)
 	}
-	r.clear(next)
 	r.order.Release()
-	(*atomic.Uint64)(record).Store(stamp(pos) | uint64(kind)<<kindShift | uint64(n))
-	if r.pos = next; r.theirs.Sleep.Load() != 0 {
-		r.ring(math.MaxUint64)
+	if runtime.GOARCH == "amd64" && !race.Enabled {
+		// Every store is a release there. An exchange would come late enough for a reader that
+		// is polling to take the line back first.
+		*(*uint64)(record) = h
+		r.fence.Store(0)
+	} else {
+		(*atomic.Uint64)(record).Store(h)
 	}
-	if r.streak, r.resume = 0, 0; pos^next >= 2*line {
-		own(r.mine.at(next&^(2*line-1) + ownAhead))
+	if r.pos, r.streak, r.resume = next, 0, 0; r.theirs.Sleep.Load() != 0 {
+		r.ring(math.MaxUint64)
+	} else if pos^next >= 2*line {
+		own(mine.at(next&^(2*line-1) + ownAhead))
 	}
 	return true
+}
+
+//go:noinline
+func (r *Ring) putWithRoom(tag uint64, b []byte, n int) bool { return r.tryRoom(n) && r.Put(tag, b) }
+
+// Anticipate follows a Take that is likely to be answered. It starts to take the next record's
+// lines from the peer, which is polling them, so that they are here by the time of the Put.
+func (r *Ring) Anticipate() {
+	if r.streak == 1 {
+		own(r.mine.at(r.pos))
+	}
 }
 
 // Reserve returns room for a Packet of up to MaxRecord bytes, or nil.
@@ -111,15 +133,15 @@ func (r *Ring) makeRoom(n int) bool {
 
 // publish completes the record at the writer's position; the next will be at next.
 func (r *Ring) publish(kind Kind, n int, next uint64) {
-	r.clear(next)
+	r.mine.clear(next)
 	r.order.Release()
 	r.mine.header(r.pos).Store(stamp(r.pos) | uint64(kind)<<kindShift | uint64(n))
 	r.pos = next
 }
 
 // clear sees that the place of the next header does not look like one.
-func (r *Ring) clear(next uint64) {
-	if h := r.mine.header(next); fresh(h.Load(), next) {
-		h.Store(0)
+func (h *Half) clear(next uint64) {
+	if word := h.header(next); fresh(word.Load(), next) {
+		word.Store(0)
 	}
 }

@@ -158,6 +158,9 @@ func (s *siege) step(v uint64) bool {
 	e := s.victim
 	e.send(make([]byte, v%(maxPacket+1)>>(v>>20%8)))
 	e.Ring().Put(v&1, make([]byte, v>>8%40))
+	if n, _ := e.Ring().Take(make([]byte, v>>12%4096), maxPacket, 0, v); n > int(v>>12%4096) {
+		s.Errorf("Take gave %d bytes for a buffer of %d", n, v>>12%4096)
+	}
 	at := provider.Target{Key: s.target.Key, Addr: v >> 32 % (2 * pageSize)}
 	_ = e.work(provider.Write, []byte("12345678"), at) // what matters is where it lands
 	e.Arm()

@@ -12,13 +12,13 @@ var bugs = []bug{
 	{"reset-reads-as-eof", "internal/wire/native/close.go", // a peer that dies looks like one that has closed
 		"case w.theirs != silent && !w.Inbox.Shut,", "case w.theirs != silent && !w.Inbox.Shut, errors.Is(cause, io.EOF),"},
 	{"close-forgets-small-sends", "internal/wire/lane.go", // the fast path does not count towards Close's report
-		"p.Credit, p.Relied = p.Credit-cost, p.Sent", "p.Credit -= cost"},
+		"p.Credit, p.Relied = p.Credit-n-inbox.MessageCost, p.Sent", "p.Credit -= n + inbox.MessageCost"},
 	{"withdrawal-keeps-credit", "internal/inbox/message.go", // each withdrawn message shrinks the window for good
 		"\ts.in.unwait(m)\n\ts.refund(m.head)\n", "\ts.in.unwait(m)\n"},
 	{"late-want-panics", "internal/wire/native/message.go", // the answer to a send that has been withdrawn is not expected
 		"if o == nil || o.Kind != work.Send ||", "if o.Kind != work.Send ||"},
 	{"small-send-overtakes", "internal/wire/lane.go", // the fast path passes sends that wait for credit
-		"if p.InTheWay != 0 ||", "if p.InTheWay&^Sending != 0 ||"},
+		"return p.InTheWay == 0 &&", "return p.InTheWay&^Sending == 0 &&"},
 	{"buffer-kept-by-reference", "internal/provider/iwarp/send.go", // a cancelled send's buffer is returned while still queued
 		"\t\t\tr.keep()\n", ""},
 	{"full-socket-not-watched", "internal/provider/iwarp/qp.go", // nothing waits for room in the socket
