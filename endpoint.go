@@ -7,6 +7,7 @@ import (
 	"math"
 	"net"
 	"sync"
+	"unsafe"
 	"time"
 
 	"github.com/weft/weft/internal/errs"
@@ -127,9 +128,10 @@ func (e *Endpoint) Peer(addr string) (*Peer, error) {
 // takes anyone's message outlasts any peer. Either fails with ErrFull, after a
 // second or two, if all who could serve it are held up by messages that no receive
 // matches.
-func (e *Endpoint) Recv(ctx context.Context, buf []byte, m Match) (Status, error) {
-	n, tag, from, err := e.e.Recv(ctx, buf, m.From.inner(), m.Tag, m.Ignore)
-	return Status{From: peerOf(from), Tag: tag, N: n}, err
+func (e *Endpoint) Recv(ctx context.Context, buf []byte, m Match) (s Status, err error) {
+	// This is inner and peerOf written out, and the return is bare, so that the compiler inlines it.
+	s.N, s.Tag, *(**link.Peer)(unsafe.Pointer(&s.From)), err = e.e.Recv(ctx, buf, (*link.Peer)(unsafe.Pointer(m.From)), m.Tag, m.Ignore)
+	return
 }
 
 // RecvFunc is Recv into the buffer that buf returns, as in Conn.RecvFunc.

@@ -15,8 +15,8 @@ import (
 // each of three classes: receives, sends and one-sided operations.
 const QueueDepth = 1024
 
-// Each step has one function that does it at once, and is tried first. An operation gets a
-// record only if that cannot be.
+// An operation is first tried at once, and gets a record only if that cannot be. Send and post
+// have Port.SendNow written out, which saves a call; keep the three alike.
 
 // send sends on a Conn's link, or else to a peer. It takes the lock.
 func (w *worker) send(ctx context.Context, l *link, p *Peer, tag uint64, b []byte) (err error) {

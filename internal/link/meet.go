@@ -70,6 +70,9 @@ func (p *Peer) connect() (*link, error) {
 		t, err := e.dial(ctx, l, delay)
 		e.engine.Lock()
 		defer e.engine.Leave(nil)
+		if err == nil {
+			p.taker = *t.Endpoint
+		}
 		switch {
 		case l.cancelDial == nil && err == nil: // it has ended, or has the peer's queue pair
 			t.Close()
@@ -79,7 +82,7 @@ func (p *Peer) connect() (*link, error) {
 			p.retryAt = wait.Now() + p.backoff
 			l.Fail(errs.New(nil, "", "cannot connect: %w", err))
 		default:
-			l.cancelDial, p.taker = nil, *t.Endpoint
+			l.cancelDial = nil
 			e.join(l, t)
 		}
 	})

@@ -187,6 +187,7 @@ func TestRxmSpendsNoMemoryOnAMessagesClaimedSize(t *testing.T) {
 	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > messages*inbox.MinWindow/4 {
 		t.Errorf("%d bytes of messages took %d bytes of memory", messages, after.TotalAlloc-before.TotalAlloc)
 	}
+	must(t, v.cause())
 }
 
 func TestRxmPausesAPeerWithoutCredits(t *testing.T) {

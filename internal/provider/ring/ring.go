@@ -23,8 +23,8 @@
 //   - The reader is done with a record before it stores Read, and the writer loads Read before
 //     it reuses the space. So no record changes while it is being read.
 //   - A side that parks stores Sleep and then looks at the ring (or at Read) again; the other
-//     stores a header (or Read) and then loads Sleep. All four are atomic, so at least one
-//     sees the other, and no wake-up is lost.
+//     stores a header (or Read) and then loads Sleep. No load passes the store before it, so
+//     at least one sees the other, and no wake-up is lost.
 //   - A copy into a granted region comes before the next header's store, so it is visible to
 //     whoever sees that record.
 package ring
@@ -77,7 +77,7 @@ type Half struct {
 	Read  atomic.Uint64 // how far this side has read the other's records
 	_     [120]byte
 	Bytes [Size]byte
-	_     [line]byte // so that the word after any header can be read
+	_     [line]byte // so that the words up to one line after any header can be read
 }
 
 func (h *Half) at(pos uint64) unsafe.Pointer {
