@@ -7,8 +7,8 @@ import (
 	"math"
 	"net"
 	"sync"
-	"unsafe"
 	"time"
+	"unsafe"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/handshake"
