@@ -114,10 +114,21 @@ func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepte
 		l = p.ready()
 	}
 	m := w.members.Ready(cq)
-	if m == nil || l == nil || len(rs) != 1 {
+	if m == nil || len(rs) != 1 {
 		return w.postAll(cq, l, p, rs)
 	}
-	r, port := &rs[0], l.port
+	r := &rs[0]
+	if r.Kind == work.Recv && (p == nil || l != nil) && w.inbox.PostBrief(rs, p.base(), m, w.depth) > 0 {
+		if m.Settle() {
+			w.engine.Leave(nil)
+		} else {
+			w.engine.Unlock()
+		}
+		return 1, nil
+	} else if l == nil {
+		return w.postAll(cq, l, p, rs)
+	}
+	port := l.port
 	if r.Kind != work.Send || r.Level != work.Sent || r.Fence || (r.Tag|r.Ignore)&w.inbox.BadTags != 0 ||
 		port.Ring == nil || !port.Open(len(r.Buf)) || memory.Stale(r.Buf) {
 		return w.postAll(cq, l, p, rs)
