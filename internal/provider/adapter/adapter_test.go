@@ -394,6 +394,36 @@ func TestFirstCause(t *testing.T) {
 	}
 }
 
+func TestADisconnectThatOvertakesACompletion(t *testing.T) {
+	for _, acknowledged := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			a, b := connect(t, setup{Options: provider.Options{Foreign: true}})
+			a.fake.manual = true
+			a.Post(provider.Work{Kind: provider.Send, Buf: []byte("last words")})
+			a.Flush()
+			b.Close()
+			start, wantDone, wantTime := time.Now(), 0, ackDelay
+			if acknowledged {
+				wantDone, wantTime = 1, time.Millisecond
+				time.AfterFunc(wantTime, func() {
+					fabric.Lock()
+					defer fabric.Unlock()
+					a.fake.complete(Completion{})
+				})
+			}
+			var err error
+			for err == nil {
+				if _, err = a.Poll(); err == nil && a.Arm() {
+					<-a.Wake()
+				}
+			}
+			if !errors.Is(err, io.EOF) || a.done != wantDone || time.Since(start) != wantTime {
+				t.Errorf("acknowledged %v: %v after %v, with %d done", acknowledged, err, time.Since(start), a.done)
+			}
+		})
+	}
+}
+
 func TestAFailureEndsAPause(t *testing.T) {
 	a, b := connect(t, setup{Options: provider.Options{Foreign: true}})
 	b.Pause(true)

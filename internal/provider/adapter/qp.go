@@ -17,6 +17,8 @@ const (
 	eager       = 64 << 10
 	// causeDelay is how long a queue pair that has stopped waits to be told why.
 	causeDelay = time.Second
+	// ackDelay is how long a disconnect waits for the acknowledgements that it may have overtaken.
+	ackDelay = time.Second
 )
 
 // QP is a provider.QP, Granter, Persister and Lender on a Queue.
@@ -45,7 +47,9 @@ type QP struct {
 	cause      error                 // what a completion said
 	symptom    error                 // a sign of failure that does not say why
 	causeTimer *time.Timer
-	err        error // what Poll has returned
+	ackTimer   *time.Timer
+	acksLost   atomic.Bool // ackDelay is over
+	err        error       // what Poll has returned
 	closed     bool
 }
 
@@ -144,7 +148,7 @@ func (q *QP) Poll() (did provider.Activity, err error) {
 	if q.err != nil {
 		return 0, q.err
 	}
-	told := q.told.Load() // first, so that all that came before it is harvested
+	told := q.ending() // first, so that all that came before it is harvested
 	n := q.harvest()
 	if q.reap() || n > 0 || q.openingDue() {
 		did = provider.Moved
@@ -160,8 +164,24 @@ func (q *QP) Poll() (did provider.Activity, err error) {
 	return did, q.err
 }
 
+// ending returns what Fail was told, or nil. A foreign peer may disconnect as soon as it has
+// a message, and that news can come before the message's completion, so it waits a moment.
+func (q *QP) ending() *error {
+	told := q.told.Load()
+	if told == nil || !q.bufs.foreign || q.cfg.Stream || q.stopped() || q.acksLost.Load() || !errors.Is(*told, io.EOF) || !q.working() {
+		return told
+	}
+	if q.ackTimer == nil {
+		q.ackTimer = time.AfterFunc(ackDelay, func() {
+			q.acksLost.Store(true)
+			wait.Signal(q.cfg.Wake)
+		})
+	}
+	return nil
+}
+
 // failing reports whether Poll has a failure to report after the last packet.
-func (q *QP) failing() bool { return q.cause != nil || q.told.Load() != nil }
+func (q *QP) failing() bool { return q.cause != nil || q.ending() != nil }
 
 // deliverable lets a failure end a pause. There is no peer left to hold back, and
 // work under way would otherwise wait until the program received something.
@@ -235,8 +255,10 @@ func (q *QP) Close() {
 	}
 	q.closed = true
 	q.opened()
-	if q.causeTimer != nil {
-		q.causeTimer.Stop()
+	for _, t := range []*time.Timer{q.causeTimer, q.ackTimer} {
+		if t != nil {
+			t.Stop()
+		}
 	}
 	q.order.Abandon()
 	q.order.Release()

@@ -232,6 +232,16 @@ func (q *QP) sendable() bool {
 	return len(q.chain) > 0 && !q.held || q.canStage()
 }
 
+// working reports whether the adapter has a Work that it has not completed.
+func (q *QP) working() bool {
+	for n := q.reaped; n < q.queued-uint64(len(q.chain)); n++ {
+		if q.slot(n).done {
+			return true
+		}
+	}
+	return false
+}
+
 func (q *QP) reapable() bool { return q.reaped < q.finished && !q.slot(q.reaped).awaited }
 
 // reap completes the requests that have finished, and reports whether there were any.
