@@ -151,7 +151,7 @@ func (in *Inbox) Unclaim(m *Message) {
 	}
 }
 
-// complete is how every receive and wait for a notice ends.
+// complete hands a record its outcome, good or bad.
 func (r *Receive) complete(n int, data, tag uint64, from *work.Peer, err error) {
 	in := r.in
 	in.unlist(r)

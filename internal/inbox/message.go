@@ -166,7 +166,7 @@ func (s *Sender) advance(m *Message) {
 	r.msg = nil
 	s.unmatch(m)
 	s.free(m)
-	s.received(r, size, tag, id, confirm)
+	s.finish(r, size, tag, id, confirm)
 }
 
 // Withdraw forgets a partial message that its sender has taken back.

@@ -3,7 +3,6 @@ package inbox
 import (
 	"iter"
 
-	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/progress"
 	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/work"
@@ -100,7 +99,7 @@ func (s *Sender) charge(n int) {
 }
 
 func (s *Sender) refund(n int) {
-	if s.owed += n + MessageCost; s.Due() {
+	if s.owed += n + MessageCost; s.owed >= s.tellAt {
 		s.tell()
 	}
 }
@@ -113,66 +112,6 @@ func (s *Sender) tell() {
 	s.in.reserved -= s.owed + s.owedNotices*noticeCost
 	s.Return()
 	s.account.Fold()
-}
-
-// Room returns the credit for messages that bypass Deliver, which is none while it must see them.
-func (s *Sender) Room() int {
-	if s.looks > 0 {
-		return 0
-	}
-	return s.room
-}
-
-// Count accounts for n messages that went straight to buffers. Credit may then be Due.
-func (s *Sender) Count(n, bytes int) {
-	cost, done := bytes+n*MessageCost, &s.account.Done[work.Recv]
-	s.in.matches, s.room, s.owed = s.in.matches+1, s.room-cost, s.owed+cost
-	done.Ops, done.Bytes = done.Ops+uint64(n), done.Bytes+uint64(bytes)
-}
-
-// Due reports whether there is enough credit to be worth returning.
-func (s *Sender) Due() bool { return s.owed >= s.tellAt }
-
-// Deliver takes a whole message. If it is to be confirmed, Taken gets its id.
-func (s *Sender) Deliver(tag uint64, b []byte, id uint32, confirm bool) {
-	if !confirm && s.deliverBrief(tag, b) {
-		return
-	}
-	s.in.Spell()
-	if s.charge(len(b)); s.Shut {
-		s.refund(len(b))
-	} else if r := s.in.receiveFor(s.peer, tag); r != nil && r.claim == noClaim {
-		copy(r.Buf, b)
-		s.in.matches++
-		s.refund(len(b))
-		s.received(r, len(b), tag, id, confirm)
-	} else {
-		m := s.newMessage(tag, len(b), len(b), id, confirm)
-		m.buffer(len(b))
-		m.got = copy(m.buffered, b)
-		s.route(m, false)
-	}
-}
-
-// received completes a receive whose message has all come.
-func (s *Sender) received(r *Receive, size int, tag uint64, id uint32, confirm bool) {
-	if confirm && !s.ended {
-		s.wire.Taken(id)
-	}
-	var err error
-	if size > len(r.Buf) {
-		err = s.truncated(size, len(r.Buf))
-	} else if s.account.Done[work.Recv].Add(size); s.ended {
-		s.account.Fold()
-	}
-	if r.complete(size, 0, tag, s.peer, err); s.in.receives.Empty() && s.in.brief.Len() == 0 {
-		s.in.engine.Enough(true) // the next message is better left with the provider than copied aside
-	}
-}
-
-func (s *Sender) truncated(size, room int) error {
-	return s.account.Failure(work.Recv, errs.New(errs.ErrTruncated, "use a larger buffer, or RecvFunc",
-		"message truncated: it has %d bytes and the buffer %d", size, room))
 }
 
 // Matched yields the receives whose messages are arriving.

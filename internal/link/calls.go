@@ -119,11 +119,7 @@ func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepte
 	}
 	r := &rs[0]
 	if r.Kind == work.Recv && (p == nil || l != nil) && w.inbox.PostBrief(rs, p.base(), m, w.depth) > 0 {
-		if m.Settle() {
-			w.engine.Leave(nil)
-		} else {
-			w.engine.Unlock()
-		}
+		w.engine.Unlock()
 		return 1, nil
 	} else if l == nil {
 		return w.postAll(cq, l, p, rs)

@@ -54,7 +54,7 @@ func (p *Port) TakeNow(buf []byte, tag, ignore uint64) (int, uint64, progress.St
 	}
 	p.Arrived++
 	p.Source.Note(provider.Heard)
-	if p.Inbox.Count(1, n); p.Inbox.Due() {
+	if p.Inbox.Received(1, n, n+inbox.MessageCost) {
 		p.wire.Freed()
 		p.Hurry()
 	}

@@ -37,7 +37,7 @@ type Member struct {
 // Init readies the members of an engine.
 func (ms *Members) Init(e *progress.Engine, spell func()) { ms.engine, ms.spell = e, spell }
 
-// Ready returns the tie to cq if a completion can be added with no more ado, or else nil.
+// Ready returns the tie to cq if a completion or a brief needs no Settle, or else nil.
 func (ms *Members) Ready(cq *CQ) *Member {
 	if m := ms.last; m != nil && m.cq == cq && cq.parked.Load()|cq.ready.Load()|cq.closed.Load()|int32(uint(m.local.Len())/maxCompletions) == 0 {
 		return m

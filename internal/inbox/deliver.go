@@ -1,0 +1,115 @@
+package inbox
+
+import (
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/provider/ring"
+	"github.com/weft/weft/internal/work"
+)
+
+// A receive is a call that is still spinning, a brief or a record. The first two take only a
+// message that is next in line and fits, and become records for anything else.
+
+// Received is how all three complete: n receives have their messages, of so many bytes. Cost is
+// the credit of those that were never charged. It reports whether the wire is to be told of credit.
+func (s *Sender) Received(n, bytes, cost int) (due bool) {
+	done := &s.account.Done[work.Recv]
+	done.Ops, done.Bytes = done.Ops+uint64(n), done.Bytes+uint64(bytes)
+	if cost > 0 {
+		s.in.matches, s.room, s.owed = s.in.matches+1, s.room-cost, s.owed+cost
+	}
+	return s.owed >= s.tellAt
+}
+
+// received is Received inside a poll.
+func (s *Sender) received(n, bytes, cost int) {
+	if s.Received(n, bytes, cost) {
+		s.tell()
+	}
+	if in := s.in; in.brief.Len() == 0 && in.receives.Empty() {
+		in.engine.Enough(true) // the next message is better left with the provider than copied aside
+	}
+}
+
+// Room returns the credit for messages that the wire does not see, which is none while it must.
+func (s *Sender) Room() int {
+	if s.looks > 0 {
+		return 0
+	}
+	return s.room
+}
+
+// Pull moves messages from a ring straight to briefs. It returns how many, and whether that
+// has left the ring empty.
+func (s *Sender) Pull(r *ring.Ring) (n int, empty bool) {
+	bs, room, bytes := s.briefs(), s.Room(), 0
+	for ; n < len(bs); n++ {
+		b := &bs[n]
+		size, tag := r.Take(b.buf, room-bytes-(n+1)*MessageCost, b.tag, b.ignore)
+		if size < 0 {
+			empty = size == ring.Empty
+			break
+		}
+		s.in.member.Add().Received(b.id, size, tag, s.peer)
+		bytes += size
+	}
+	if n > 0 {
+		s.finishBriefs(n, bytes)
+	}
+	return n, empty
+}
+
+// briefs returns the briefs, if they are first in line for s's messages.
+func (s *Sender) briefs() []brief {
+	if in := s.in; in.receives.Empty() && (in.from == nil || in.from == s.peer) && !s.Shut {
+		return in.brief.Items()
+	}
+	return nil
+}
+
+// Deliver takes a whole message. If it is to be confirmed, Taken gets its id.
+func (s *Sender) Deliver(tag uint64, b []byte, id uint32, confirm bool) {
+	if bs := s.briefs(); len(bs) > 0 && !confirm && len(b) <= len(bs[0].buf) && (bs[0].tag^tag)&^bs[0].ignore == 0 {
+		s.in.member.Add().Received(bs[0].id, copy(bs[0].buf, b), tag, s.peer)
+		s.finishBriefs(1, len(b))
+		return
+	}
+	s.in.Spell()
+	if s.charge(len(b)); s.Shut {
+		s.refund(len(b))
+	} else if r := s.in.receiveFor(s.peer, tag); r != nil && r.claim == noClaim {
+		copy(r.Buf, b)
+		s.in.matches++
+		s.refund(len(b))
+		s.finish(r, len(b), tag, id, confirm)
+	} else {
+		m := s.newMessage(tag, len(b), len(b), id, confirm)
+		m.buffer(len(b))
+		m.got = copy(m.buffered, b)
+		s.route(m, false)
+	}
+}
+
+// finishBriefs follows the completions of the first n.
+func (s *Sender) finishBriefs(n, bytes int) {
+	in, m := s.in, s.in.member
+	in.brief.Drop(n)
+	m.Briefs -= n
+	s.source.Heat()
+	m.Settle()
+	in.engine.Woke()
+	s.received(n, bytes, bytes+n*MessageCost)
+}
+
+// finish completes a record whose message has all come.
+func (s *Sender) finish(r *Receive, size int, tag uint64, id uint32, confirm bool) {
+	if confirm && !s.ended {
+		s.wire.Taken(id)
+	}
+	if size <= len(r.Buf) {
+		r.complete(size, 0, tag, s.peer, nil)
+		s.received(1, size, 0)
+		return
+	}
+	r.complete(size, 0, tag, s.peer, s.account.Failure(work.Recv, errs.New(errs.ErrTruncated, "use a larger buffer, or RecvFunc",
+		"message truncated: it has %d bytes and the buffer %d", size, len(r.Buf))))
+}
