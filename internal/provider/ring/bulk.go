@@ -12,13 +12,14 @@ import (
 // times faster. Which holds can change at any moment, so the writer tries both now and then.
 const (
 	minBulk = MaxRecord / 2
-	// A trial is a lap, to flush out the effect of the other way, and half a lap that is timed.
-	lap, trial = Size / MaxRecord, 3 * Size / MaxRecord / 2
-	trialEvery = 4096
+	// A trial is a lap, to flush out the effect of the other way, and a few copies that are timed.
+	lap, trial = Size / MaxRecord, Size/MaxRecord + 8
+	// Copies between trials. Going round the cache needlessly costs little, and trying not to much.
+	cachedRun, streamedRun = 4 << 10, 16 << 10
 )
 
 type bulk struct {
-	copies uint
+	copies uint             // since the last trials began
 	best   [2]time.Duration // for a MaxRecord: through the cache, and round it
 }
 
@@ -28,9 +29,12 @@ func (r *Ring) Copy(room, b []byte) {
 		copy(room, b)
 		return
 	}
-	turn := r.copies % trialEvery
+	turn := r.copies
 	if r.copies++; turn >= 2*trial {
-		fill(room, b, r.best[1] < r.best[0]*4/5) // the reader pays for going round too
+		streaming := r.best[1] < r.best[0]/2 // the reader pays more for going round than the writer
+		if fill(room, b, streaming); turn >= streamedRun || turn >= cachedRun && !streaming {
+			r.copies = 0
+		}
 		return
 	}
 	way, start := turn/trial, wait.Now()

@@ -13,7 +13,7 @@ func TestLongCopiesAreExactEitherWay(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise) // never fails
 	for i := range 6 * trial {
 		if i >= 2*trial { // after the trials, each way wins in turn
-			r.best = [2]time.Duration{time.Duration(10 * (i % 2)), 5}
+			r.best = [2]time.Duration{time.Duration(20 * (i % 2)), 5}
 		}
 		b, at := noise[rng.IntN(line):][:minBulk+rng.IntN(MaxRecord-minBulk+1)], rng.IntN(line)
 		want := make([]byte, len(all))

@@ -38,8 +38,9 @@ import (
 )
 
 const (
-	// Size is the number of bytes each way.
-	Size = 512 << 10
+	// Size is the number of bytes each way. Long records cross twice as fast if a lap outlasts the
+	// reader's second-level cache, so that the writer need not take its lines back from there.
+	Size = 1 << 20
 	// MaxRecord is the most that a record holds.
 	MaxRecord = 32 << 10
 
