@@ -19,6 +19,7 @@ const (
 type reader struct {
 	at, next uint64 // the record to read, and the one after it
 	told     uint64
+	lastGot  uint64        // the last message's tag
 	streak   uint64        // messages taken since a record was sent
 	resume   time.Duration // when to look again, or 0
 }
@@ -27,6 +28,7 @@ type reader struct {
 func (r *Ring) Ready() bool { return r.damaged || fresh(r.theirs.header(r.at).Load(), r.at) }
 
 // Peek returns the next record, which is valid until Skip, or None. The peer can change its bytes.
+// Only a message has a tag.
 func (r *Ring) Peek() (b []byte, tag uint64, kind Kind) {
 	h := r.theirs.header(r.at).Load()
 	if !fresh(h, r.at) {
@@ -43,9 +45,9 @@ func (r *Ring) Peek() (b []byte, tag uint64, kind Kind) {
 	}
 	r.next, b = after(r.at, n), unsafe.Slice((*byte)(r.theirs.at(r.at+headerSize)), n)
 	if kind == Tagged {
-		return b[8:], binary.NativeEndian.Uint64(b), kind
+		b, r.lastGot = b[8:], binary.NativeEndian.Uint64(b)
 	}
-	return b, 0, kind
+	return b, r.lastGot, kind
 }
 
 // What Take returns in place of a length.
@@ -72,7 +74,7 @@ func (r *Ring) Take(buf []byte, most int, tag, ignore uint64) (int, uint64) {
 		return Empty, 0
 	}
 	r.order.Acquire()
-	size, from, got := int(h&lengthMask), unsafe.Add(record, headerSize), uint64(0)
+	size, from, got := int(h&lengthMask), unsafe.Add(record, headerSize), r.lastGot
 	n := size
 	if kind := Kind(h >> kindShift); kind == Tagged {
 		n, from, got = size-8, unsafe.Add(from, 8), *(*uint64)(from)
@@ -84,7 +86,7 @@ func (r *Ring) Take(buf []byte, most int, tag, ignore uint64) (int, uint64) {
 	if uint(n) > uint(len(buf)) || n > most || (got^tag)&^ignore != 0 || int(at%Size)+size > Size-headerSize {
 		return Other, 0
 	}
-	r.at, r.streak = after(at, size), r.streak+1
+	r.at, r.streak, r.lastGot = after(at, size), r.streak+1, got
 	if short(n) {
 		moveShort(unsafe.Pointer(unsafe.SliceData(buf)), from, n)
 	} else {

@@ -66,7 +66,7 @@ type Kind uint8
 const (
 	None    Kind = iota // from Peek, no record; in a header, a wrap
 	Packet              // a queue pair's packet
-	Message             // a message with tag 0
+	Message             // a message with the tag of the last, which at first is 0
 	Tagged              // a tag, and then a message
 )
 

@@ -64,7 +64,7 @@ func (s *side) take(t *testing.T, want ...item) bool {
 		t.Fatal("the ring is damaged")
 	} else if kind == None {
 		return false
-	} else if len(want) == 0 || kind != want[0].kind || tag != want[0].tag || !bytes.Equal(b, want[0].b) {
+	} else if len(want) == 0 || min(kind, Message) != want[0].kind || kind != Packet && tag != want[0].tag || !bytes.Equal(b, want[0].b) {
 		t.Fatalf("a record of kind %d with tag %d and %d bytes is not the one sent", kind, tag, len(b))
 	}
 	s.Skip()
@@ -96,11 +96,9 @@ func anyItem(rng *rand.Rand, noise []byte, most int) item {
 	if rng.IntN(2) == 0 {
 		n = n/64*64 + 56 - 8*rng.IntN(2) + rng.IntN(3) - 1
 	}
-	it := item{kind: Packet + Kind(rng.IntN(3))}
-	if it.kind == Tagged {
-		it.tag = rng.Uint64() | 1
-	}
-	if it.kind != Packet {
+	it := item{kind: Packet}
+	if rng.IntN(3) > 0 {
+		it.kind, it.tag = Message, []uint64{0, 7, rng.Uint64()}[rng.IntN(3)]
 		most = min(most, MaxRecord-8)
 	}
 	it.b = noise[rng.IntN(MaxRecord):][:min(n, most)]
@@ -167,8 +165,9 @@ func TestRecordsAreLaidOutAsDocumented(t *testing.T) {
 		{item{Packet, 0, []byte{}}, 16, 0},
 		{item{Tagged, 7, []byte("x")}, 24, 9},
 		{item{Packet, 0, make([]byte, 24)}, 48, 24},
-		{item{Message, 0, make([]byte, 25)}, 80, 25},
+		{item{Message, 7, make([]byte, 25)}, 80, 25},
 		{item{Packet, 0, []byte("y")}, 128, 1},
+		{item{Tagged, 0, []byte("z")}, 144, 9},
 	} {
 		want := binary.NativeEndian.AppendUint64(nil, header(c.pos, c.kind, c.n))
 		if c.kind == Tagged {
@@ -203,10 +202,6 @@ func TestOldPayloadIsNotTakenForAHeader(t *testing.T) {
 		t.Fatal("the forged headers are not where the test meant them")
 	}
 	for i := 0; a.pos < 2*Size; i++ {
-		it := item{kind: Packet + Kind(i%3), b: make([]byte, i*41%300>>(i%4))}
-		if it.kind == Tagged {
-			it.tag = 1
-		}
-		deliver(it)
+		deliver(item{Packet + Kind(min(i%3, 1)), uint64(i / 3), make([]byte, i*41%300>>(i%4))})
 	}
 }

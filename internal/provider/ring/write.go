@@ -15,6 +15,7 @@ const ownAhead = 4 * line
 type writer struct {
 	pos      uint64
 	limit    uint64 // records may end here without a closer look
+	lastPut  uint64 // the last message's tag
 	read     uint64 // the peer's position, when last looked at
 	reserved int
 	fence    atomic.Uint32 // stored to for the order alone
@@ -26,7 +27,7 @@ type writer struct {
 // What is rare is left to calls that nothing follows, so that the rest stays in registers.
 func (r *Ring) Put(tag uint64, b []byte) bool {
 	h, n := uint64(Message)<<kindShift, len(b)
-	if tag != 0 {
+	if tag != r.lastPut {
 		h, n = uint64(Tagged)<<kindShift, n+8
 	}
 	mine, pos, next := r.mine, r.pos, after(r.pos, n)
@@ -34,8 +35,8 @@ func (r *Ring) Put(tag uint64, b []byte) bool {
 		return r.putWithRoom(tag, b, n)
 	}
 	record := mine.at(pos)
-	if h |= stamp(pos) | uint64(n); tag != 0 {
-		*(*uint64)(unsafe.Add(record, headerSize)) = tag
+	if h |= stamp(pos) | uint64(n); n != len(b) {
+		*(*uint64)(unsafe.Add(record, headerSize)), r.lastPut = tag, tag
 	}
 	mine.clear(next)
 	if to := unsafe.Add(record, headerSize+n-len(b)); short(len(b)) {
