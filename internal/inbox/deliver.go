@@ -112,4 +112,5 @@ func (s *Sender) finish(r *Receive, size int, tag uint64, id uint32, confirm boo
 	}
 	r.complete(size, 0, tag, s.peer, s.account.Failure(work.Recv, errs.New(errs.ErrTruncated, "use a larger buffer, or RecvFunc",
 		"message truncated: it has %d bytes and the buffer %d", size, len(r.Buf))))
+	s.received(0, 0, 0) // it counts as an error
 }

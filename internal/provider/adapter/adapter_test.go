@@ -395,20 +395,30 @@ func TestFirstCause(t *testing.T) {
 }
 
 func TestADisconnectThatOvertakesACompletion(t *testing.T) {
-	for _, acknowledged := range []bool{true, false} {
+	for _, c := range []struct {
+		late *Completion
+		done int
+		want error
+	}{
+		{nil, 0, io.EOF},
+		{&Completion{}, 1, io.EOF},
+		{&Completion{Err: errs.ErrPeerLost}, 0, io.EOF},
+		{&Completion{Err: errors.New("flushed"), Flushed: true}, 0, io.EOF},
+		{&Completion{Err: errs.ErrAccess}, 0, errs.ErrAccess},
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			a, b := connect(t, setup{Options: provider.Options{Foreign: true}})
 			a.fake.manual = true
 			a.Post(provider.Work{Kind: provider.Send, Buf: []byte("last words")})
 			a.Flush()
 			b.Close()
-			start, wantDone, wantTime := time.Now(), 0, ackDelay
-			if acknowledged {
-				wantDone, wantTime = 1, time.Millisecond
+			start, wantTime := time.Now(), ackDelay
+			if c.late != nil {
+				wantTime = time.Millisecond
 				time.AfterFunc(wantTime, func() {
 					fabric.Lock()
 					defer fabric.Unlock()
-					a.fake.complete(Completion{})
+					a.fake.complete(*c.late)
 				})
 			}
 			var err error
@@ -417,8 +427,8 @@ func TestADisconnectThatOvertakesACompletion(t *testing.T) {
 					<-a.Wake()
 				}
 			}
-			if !errors.Is(err, io.EOF) || a.done != wantDone || time.Since(start) != wantTime {
-				t.Errorf("acknowledged %v: %v after %v, with %d done", acknowledged, err, time.Since(start), a.done)
+			if !errors.Is(err, c.want) || a.done != c.done || time.Since(start) != wantTime {
+				t.Errorf("%+v: %v after %v, with %d done", c.late, err, time.Since(start), a.done)
 			}
 		})
 	}

@@ -216,6 +216,8 @@ func (q *QP) deliver() (more bool) {
 
 func (q *QP) firstCause(told *error) error {
 	switch {
+	case q.ackTimer != nil && (q.cause == nil || errors.Is(q.cause, errs.ErrPeerLost)):
+		// The disconnect came first, and work that then found nobody there adds nothing to it.
 	case q.cause != nil:
 		return q.cause
 	case !errors.Is(*told, io.EOF):
