@@ -12,8 +12,41 @@ void *allocate(size_t n) {
 	return p;
 }
 
+// A thread never ends, and waits for another job instead: Wine 8 can kill a process with a
+// signal if one of its threads ends just as it exits.
+typedef struct worker {
+	struct worker *next;
+	LPTHREAD_START_ROUTINE run; // NULL while it is idle
+	void *arg;
+	CONDITION_VARIABLE wake;
+} worker;
+
+static SRWLOCK idle_lock = SRWLOCK_INIT;
+static worker *idle;
+
+static DWORD WINAPI do_jobs(void *arg) {
+	for (worker *w = arg;;) {
+		w->run(w->arg);
+		AcquireSRWLockExclusive(&idle_lock);
+		w->run = NULL, w->next = idle, idle = w;
+		while (!w->run) SleepConditionVariableSRW(&w->wake, &idle_lock, INFINITE, 0);
+		ReleaseSRWLockExclusive(&idle_lock);
+	}
+	return 0;
+}
+
 void spawn(LPTHREAD_START_ROUTINE run, void *arg) {
-	HANDLE thread = CreateThread(NULL, 256 << 10, run, arg, STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
+	AcquireSRWLockExclusive(&idle_lock);
+	worker *w = idle;
+	if (w) {
+		idle = w->next, w->run = run, w->arg = arg;
+		WakeConditionVariable(&w->wake);
+	}
+	ReleaseSRWLockExclusive(&idle_lock);
+	if (w) return;
+	w = allocate(sizeof *w);
+	w->run = run, w->arg = arg;
+	HANDLE thread = CreateThread(NULL, 256 << 10, do_jobs, w, STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
 	if (!thread) abort();
 	CloseHandle(thread);
 }
