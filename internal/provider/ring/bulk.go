@@ -14,7 +14,7 @@ const (
 	minBulk = MaxRecord / 2
 	// A trial is a lap, to flush out the effect of the other way, and a few copies that are timed.
 	lap, trial = Size / MaxRecord, Size/MaxRecord + 8
-	// Copies between trials. Going round the cache needlessly costs little, and trying not to much.
+	// Copies between trials. A writer that streams tries less often, since the other way is then very slow.
 	cachedRun, streamedRun = 4 << 10, 16 << 10
 )
 

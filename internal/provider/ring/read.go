@@ -28,7 +28,6 @@ type reader struct {
 func (r *Ring) Ready() bool { return r.damaged || fresh(r.theirs.header(r.at).Load(), r.at) }
 
 // Peek returns the next record, which is valid until Skip, or None. The peer can change its bytes.
-// Only a message has a tag.
 func (r *Ring) Peek() (b []byte, tag uint64, kind Kind) {
 	h := r.theirs.header(r.at).Load()
 	if !fresh(h, r.at) {
@@ -44,6 +43,9 @@ func (r *Ring) Peek() (b []byte, tag uint64, kind Kind) {
 		return nil, 0, None
 	}
 	r.next, b = after(r.at, n), unsafe.Slice((*byte)(r.theirs.at(r.at+headerSize)), n)
+	if kind == Packet {
+		return b, 0, kind
+	}
 	if kind == Tagged {
 		b, r.lastGot = b[8:], binary.NativeEndian.Uint64(b)
 	}

@@ -64,7 +64,7 @@ func (s *side) take(t *testing.T, want ...item) bool {
 		t.Fatal("the ring is damaged")
 	} else if kind == None {
 		return false
-	} else if len(want) == 0 || min(kind, Message) != want[0].kind || kind != Packet && tag != want[0].tag || !bytes.Equal(b, want[0].b) {
+	} else if len(want) == 0 || kind != want[0].kind || tag != want[0].tag || !bytes.Equal(b, want[0].b) {
 		t.Fatalf("a record of kind %d with tag %d and %d bytes is not the one sent", kind, tag, len(b))
 	}
 	s.Skip()
@@ -88,6 +88,18 @@ func (s *side) takeMessage(t *testing.T, want item) {
 	if n, tag := s.Take(buf, size, want.tag^4, 4); n != size || tag != want.tag || !bytes.Equal(buf[:size], want.b) || buf[size] != 0 {
 		t.Fatalf("a message with tag %d and %d bytes is not the one sent", tag, n)
 	}
+}
+
+// tagger gives each message the kind that it must have after those before it.
+type tagger struct{ last uint64 }
+
+func (g *tagger) mark(it item) item {
+	if it.kind == Packet {
+		it.tag = 0
+	} else if it.tag != g.last {
+		it.kind, g.last = Tagged, it.tag
+	}
+	return it
 }
 
 // anyItem favours small records, and those that fill their last line or just spill over.
@@ -118,6 +130,7 @@ func TestRingAgainstAQueue(t *testing.T) {
 			}
 			a, b := pair(start)
 			var queue []item
+			var tags tagger
 			take := func(n int) {
 				for ; n > 0 && b.take(t, queue...); n-- {
 					queue = queue[1:]
@@ -127,7 +140,7 @@ func TestRingAgainstAQueue(t *testing.T) {
 				most := []int{30, 100, 4000, MaxRecord}[rng.IntN(4)]
 				bells, asleep := b.bells, b.Sleep(true)
 				for range 1 << rng.IntN(10) {
-					it := anyItem(rng, noise, most)
+					it := tags.mark(anyItem(rng, noise, most))
 					for tries := 0; !a.send(it); tries++ {
 						if tries == 2 { // the first may have found room for a wrap only
 							t.Fatalf("an empty ring has no room for %d bytes", len(it.b))
@@ -201,7 +214,8 @@ func TestOldPayloadIsNotTakenForAHeader(t *testing.T) {
 	if binary.NativeEndian.Uint64(a.half.Bytes[200:]) != header(Size+200, Packet, 8) {
 		t.Fatal("the forged headers are not where the test meant them")
 	}
+	var tags tagger
 	for i := 0; a.pos < 2*Size; i++ {
-		deliver(item{Packet + Kind(min(i%3, 1)), uint64(i / 3), make([]byte, i*41%300>>(i%4))})
+		deliver(tags.mark(item{Packet + Kind(min(i%3, 1)), uint64(i / 3), make([]byte, i*41%300>>(i%4))}))
 	}
 }
