@@ -105,12 +105,12 @@ func (s *Sender) finish(r *Receive, size int, tag uint64, id uint32, confirm boo
 	if confirm && !s.ended {
 		s.wire.Taken(id)
 	}
-	if size <= len(r.Buf) {
-		r.complete(size, 0, tag, s.peer, nil)
-		s.received(1, size, 0)
-		return
+	var err error
+	done := 1
+	if size > len(r.Buf) {
+		done, err = 0, s.account.Failure(work.Recv, errs.New(errs.ErrTruncated, "use a larger buffer, or RecvFunc",
+			"message truncated: it has %d bytes and the buffer %d", size, len(r.Buf)))
 	}
-	r.complete(size, 0, tag, s.peer, s.account.Failure(work.Recv, errs.New(errs.ErrTruncated, "use a larger buffer, or RecvFunc",
-		"message truncated: it has %d bytes and the buffer %d", size, len(r.Buf))))
-	s.received(0, 0, 0) // it counts as an error
+	r.complete(size, 0, tag, s.peer, err)
+	s.received(done, done*size, 0)
 }
