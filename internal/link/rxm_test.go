@@ -250,6 +250,19 @@ func TestRxmSendWaitsUntilItCanSayThatItHasWritten(t *testing.T) {
 	}
 }
 
+func TestRxmSaysThatItHasWrittenOnlyWhenTheWriteHasCompleted(t *testing.T) {
+	v := newRxmVictim(t, false, true)
+	defer v.end()
+	v.with(func() { v.qp.stuck = true })
+	if got := v.say(lf.Header{Type: lf.WriteTarget, ID: wireOffer}, listOf(8)); len(got) != 0 {
+		t.Fatalf("it sent %x while its write was under way", got)
+	}
+	v.with(func() { v.qp.sink.Done(wireOffer, nil) })
+	if got := v.hear(); v.completions(idOffer) != 1 || len(got) != 1 || lf.Type(got[0][1]) != lf.WriteDone {
+		t.Errorf("after the write it completed %d times, and sent %x", v.completions(idOffer), got)
+	}
+}
+
 func TestRxmBoundsTheRepliesThatWaitForCredit(t *testing.T) {
 	v := newRxmVictim(t, false, true)
 	defer v.end()

@@ -182,6 +182,9 @@ func (p fabricPair) command(bin fabricPrograms, serves bool) string {
 	if who == newStock {
 		words = append(words, "LD_LIBRARY_PATH="+bin.newLibrary)
 	}
+	if p.writes && !who.onHost() { // see raced
+		words = append(words, "FI_LOG_LEVEL=warn", "FI_LOG_SUBSYS=cq", "chrt", "--idle", "0", "env")
+	}
 	if !who.isWeft() {
 		// rxe refuses the completion queue that rxm wants for its default universe.
 		// Stock polls without pause, and the guest has one processor.
@@ -258,16 +261,47 @@ reap() {
 // takes the emulated guest several seconds.
 const hideSymbols = "mount --bind /dev/null /proc/kallsyms\n"
 
-func (p fabricPair) check(t *testing.T, shared string) {
-	read := func(suffix string) string {
-		b, err := os.ReadFile(filepath.Join(shared, fmt.Sprint(p.port, ".", suffix)))
-		if err != nil {
-			t.Fatal(err)
-		}
-		return string(b)
+// outcome is what a pair printed.
+type outcome struct{ server, client, seconds string }
+
+// raced reports whether libfabric says that it lost its race with FI_OFI_RXM_USE_RNDV_WRITE,
+// which docs/libfabric.md describes. That is rare while no program runs ahead of the
+// kernel's threads that are the guest's device.
+func (o outcome) raced() bool {
+	return strings.Contains(o.server+o.client, "Failed to find rndv wait entry")
+}
+
+// runPairs runs pairs one after another, with one guest.
+func runPairs(t *testing.T, bin fabricPrograms, pairs []fabricPair) (outcomes []outcome) {
+	scripts := map[bool]string{} // by whether they run on the host
+	for _, p := range pairs {
+		scripts[p.server.onHost()] += fmt.Sprintf("serve %d %s\n", p.port, p.command(bin, true))
+		scripts[p.client.onHost()] += fmt.Sprintf("call %d %s\n", p.port, p.command(bin, false))
+		scripts[p.server.onHost()] += fmt.Sprintf("reap %d\n", p.port)
 	}
-	server, client := read("server"), read("client")
-	t.Logf("%s s", strings.TrimSpace(read("seconds")))
+	g := lab.Guest{Driver: pairs[0].driver, Script: prelude + fabricPrelude + hideSymbols + scripts[false], Timeout: 25 * time.Minute}
+	if scripts[true] != "" {
+		g.Host = prelude + fabricPrelude + scripts[true]
+	}
+	shared := g.Run(t)
+	for _, p := range pairs {
+		read := func(suffix string) string {
+			b, err := os.ReadFile(filepath.Join(shared, fmt.Sprint(p.port, ".", suffix)))
+			if err != nil {
+				t.Fatal(err)
+			}
+			return string(b)
+		}
+		outcomes = append(outcomes, outcome{read("server"), read("client"), read("seconds")})
+	}
+	return outcomes
+}
+
+var stockLog = regexp.MustCompile(`(?m)^libfabric:\d+:.*\n`)
+
+func (p fabricPair) check(t *testing.T, o outcome) {
+	server, client := stockLog.ReplaceAllString(o.server, ""), stockLog.ReplaceAllString(o.client, "")
+	t.Logf("%s s", strings.TrimSpace(o.seconds))
 	var ok bool
 	switch {
 	case p.blames != "":
@@ -290,7 +324,7 @@ func (p fabricPair) check(t *testing.T, shared string) {
 		ok = ran(p.server, server, passive+active) && ran(p.client, client, active+passive)
 	}
 	if !ok {
-		t.Errorf("the server printed:\n%s\nthe client printed:\n%s", lastLines(server), lastLines(client))
+		t.Errorf("the server printed:\n%s\nthe client printed:\n%s", lastLines(o.server), lastLines(o.client))
 	}
 }
 
@@ -324,21 +358,17 @@ func TestLibfabric(t *testing.T) {
 			if len(pairs) == 0 {
 				t.Skip("no pair matches -pairs")
 			}
-			scripts := map[bool]string{} // by whether they run on the host
 			for i := range pairs {
-				p := &pairs[i]
-				p.driver, p.port = link.driver, 7200+2*i
-				scripts[p.server.onHost()] += fmt.Sprintf("serve %d %s\n", p.port, p.command(bin, true))
-				scripts[p.client.onHost()] += fmt.Sprintf("call %d %s\n", p.port, p.command(bin, false))
-				scripts[p.server.onHost()] += fmt.Sprintf("reap %d\n", p.port)
+				pairs[i].driver, pairs[i].port = link.driver, 7200+2*i
 			}
-			g := lab.Guest{Driver: link.driver, Script: prelude + fabricPrelude + hideSymbols + scripts[false], Timeout: 25 * time.Minute}
-			if scripts[true] != "" {
-				g.Host = prelude + fabricPrelude + scripts[true]
-			}
-			shared := g.Run(t)
-			for _, p := range pairs {
-				t.Run(p.String(), func(t *testing.T) { p.check(t, shared) })
+			for i, o := range runPairs(t, bin, pairs) {
+				t.Run(pairs[i].String(), func(t *testing.T) {
+					for tries := 1; o.raced() && tries < 4; tries++ {
+						t.Log("libfabric lost its own race, so the pair runs again")
+						o = runPairs(t, bin, pairs[i:i+1])[0]
+					}
+					pairs[i].check(t, o)
+				})
 			}
 		})
 	}

@@ -40,8 +40,8 @@ type peerOffer struct {
 
 // transfer is the reads of a receive, or the writes of a send, that are yet to be posted.
 type transfer struct {
-	op *wire.Op
-	peerOffer
+	op   *wire.Op
+	list libfabric.List
 }
 
 // loan is an operation's buffer while the peer can reach it.
@@ -136,7 +136,7 @@ func (w *Wire) gotAnswer(h *libfabric.Header, body []byte) error {
 	}
 	w.recall(o)
 	o.Stage, o.End = wire.Moving, int(min(uint64(len(o.Buf)), list.Len()))
-	*w.transfers.Push() = transfer{o, peerOffer{h.ID, list}}
+	w.startTransfer(o, list)
 	w.Wake()
 	return nil
 }
@@ -183,8 +183,7 @@ func (w *Wire) startFetch() bool {
 	f := w.offers[o.Message.ID]
 	w.fetching++
 	if !w.writes {
-		o.Pending++ // until all its reads are posted
-		*w.transfers.Push() = transfer{o, f}
+		w.startTransfer(o, f.list)
 	} else if w.targeted[f.id] != nil {
 		w.abuse("it gave two messages one id")
 	} else if target, err := w.lendReceive(o); err != nil {
@@ -215,6 +214,11 @@ func (w *Wire) lendReceive(o *wire.Op) (libfabric.Buffer, error) {
 	return n.buffer, err
 }
 
+func (w *Wire) startTransfer(o *wire.Op, list libfabric.List) {
+	o.Pending++ // until all its pieces are posted
+	*w.transfers.Push() = transfer{o, list}
+}
+
 // stepTransfer posts the next piece of the oldest transfer.
 func (w *Wire) stepTransfer() bool {
 	if w.transfers.Len() == 0 {
@@ -236,16 +240,20 @@ func (w *Wire) stepTransfer() bool {
 		}
 		return true
 	}
-	if id := w.transfers.Pop().id; o.Kind == work.Recv {
-		w.pieceRead(o)
-	} else {
-		w.reply(libfabric.WriteDone, id).send = o // without it the peer has no message
-	}
+	w.transfers.Pop()
+	w.pieceDone(o)
 	return true
 }
 
-func (w *Wire) pieceRead(o *wire.Op) {
-	if o.Pending--; o.Pending == 0 && !w.Broken() {
+// pieceDone tells the peer when a transfer's last piece has completed. A WriteDone could
+// follow its writes at once, but libfabric loses a message whose WriteDone arrives before
+// its own WriteTarget has completed.
+func (w *Wire) pieceDone(o *wire.Op) {
+	switch o.Pending--; {
+	case o.Pending > 0 || w.Broken():
+	case o.Kind == work.Send:
+		w.reply(libfabric.WriteDone, uint64(o.ID)).send = o // without it the peer has no message
+	default:
 		w.reply(libfabric.ReadDone, w.offers[o.Message.ID].id)
 		w.filled(o.Message)
 	}

@@ -145,8 +145,8 @@ func (w *Wire) Done(id uint32, err error) {
 		w.working--
 		w.NoRoom = false
 		w.Wake()
-	case o != nil && o.Kind == work.Recv:
-		w.pieceRead(o)
+	case o != nil && (o.Kind == work.Send || o.Kind == work.Recv):
+		w.pieceDone(o)
 	default:
 		w.Port.Done(id, err)
 	}
