@@ -137,7 +137,8 @@ func (w *Wire) abuse(what string) {
 
 func (w *Wire) Done(id uint32, err error) {
 	o := w.Op(id)
-	if err != nil && (o == nil || o.Kind == work.Send || o.Kind == work.Recv) {
+	rendezvous := o != nil && (o.Kind == work.Send || o.Kind == work.Recv)
+	if err != nil && (o == nil || rendezvous) {
 		w.Break(err) // the wire has no word for a message that has failed
 	}
 	switch {
@@ -145,7 +146,7 @@ func (w *Wire) Done(id uint32, err error) {
 		w.working--
 		w.NoRoom = false
 		w.Wake()
-	case o != nil && (o.Kind == work.Send || o.Kind == work.Recv):
+	case rendezvous:
 		w.pieceDone(o)
 	default:
 		w.Port.Done(id, err)
