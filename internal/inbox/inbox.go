@@ -34,7 +34,7 @@ type Inbox struct {
 	Account       *work.Account // for what concerns no sender
 	noticeWaits   queue.List[Receive]
 	unread        queue.Ring[notice]
-	spareMessages *Message
+	spareMessages spareMessages
 	budget
 }
 
@@ -238,7 +238,8 @@ func (in *Inbox) retry(r *Receive) {
 // Drop frees what will never be received.
 func (in *Inbox) Drop() {
 	in.waiting, in.byTag, in.unread = queue.List[Message]{}, queue.Index[key, Message]{}, queue.Ring[notice]{}
-	if in.spareMessages = nil; in.starveTimer != nil {
+	in.spareMessages = spareMessages{}
+	if in.starveTimer != nil {
 		in.starveTimer.Stop()
 	}
 	in.blocked = nil

@@ -58,17 +58,25 @@ func (m *Message) Matched() bool { return m.receive != nil }
 // Blame has the message's receive fail with err when its sender ends, even if it takes anyone's.
 func (m *Message) Blame(err error) { m.receive.Err = err }
 
+// spareMessages are records for messages. Their number doubles when they run out, by at most maxBatch.
+type spareMessages struct {
+	first *Message
+	made  int
+}
+
+const maxBatch = 256
+
 func (s *Sender) newMessage(tag uint64, size, head int, id uint32, confirm bool) *Message {
-	in := s.in
-	if in.spareMessages == nil {
-		// The further the sender has got ahead, the more are made at once.
-		batch := make([]Message, 1+min((s.window-s.room)/MessageCost, 255))
+	spare := &s.in.spareMessages
+	if spare.first == nil {
+		batch := make([]Message, min(spare.made+1, maxBatch))
+		spare.made += len(batch)
 		for i := range batch {
-			batch[i].next, in.spareMessages = in.spareMessages, &batch[i]
+			batch[i].next, spare.first = spare.first, &batch[i]
 		}
 	}
-	m := in.spareMessages
-	in.spareMessages, m.next = m.next, nil
+	m := spare.first
+	spare.first, m.next = m.next, nil
 	m.node.Item, m.from, m.tag = m, s, tag
 	m.ID, m.confirm, m.size, m.head = id, confirm, size, head
 	return m
@@ -209,7 +217,7 @@ func (s *Sender) free(m *Message) {
 		return
 	}
 	*m = Message{}
-	m.next, s.in.spareMessages = s.in.spareMessages, m
+	m.next, s.in.spareMessages.first = s.in.spareMessages.first, m
 }
 
 // buffer makes room for the first n bytes of the head, and keeps what has come.

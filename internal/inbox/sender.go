@@ -178,7 +178,7 @@ func (s *Sender) Trim() {
 		s.lastActive = active
 		return
 	}
-	in.spare, in.spareMessages = nil, nil
+	in.spare, in.spareMessages = nil, spareMessages{}
 	in.brief.Trim()
 	in.byWant.Trim()
 	in.byTag.Trim()
