@@ -126,14 +126,14 @@ func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepte
 	}
 	port := l.port
 	if r.Kind != work.Send || r.Level != work.Sent || r.Fence || (r.Tag|r.Ignore)&w.inbox.BadTags != 0 ||
-		port.Ring == nil || !port.Open(len(r.Buf)) || memory.Stale(r.Buf) {
+		!port.Open(len(r.Buf)) || memory.Stale(r.Buf) {
 		return w.postAll(cq, l, p, rs)
-	} else if !port.Ring.Put(r.Tag, r.Buf) {
+	} else if port.Ring != nil && !port.Ring.Put(r.Tag, r.Buf) || port.Ring == nil && !l.wire.Put(r.Tag, r.Buf) {
 		return w.postAll(cq, l, p, rs)
 	}
 	port.Charge(len(r.Buf))
 	c := m.Add()
-	if c.ID, c.Kind, c.N = r.ID, work.Send, len(r.Buf); port.Source.Due() {
+	if c.ID, c.Kind, c.N = r.ID, work.Send, len(r.Buf); port.Ring == nil || port.Source.Due() {
 		l.push()
 	} else {
 		w.engine.Unlock()

@@ -123,11 +123,9 @@ func (s *Source) Note(a provider.Activity) { s.seen |= a }
 func (s *Source) Kick() { wait.Signal(s.kick) }
 
 // Round polls once, leaving nothing behind, and reports whether anything moved.
-func (s *Source) Round() bool {
-	if s.state != running {
-		return false
-	}
-	did, err := s.driver.Progress()
+func (s *Source) Round() bool { return s.state == running && s.record(s.driver.Progress()) }
+
+func (s *Source) record(did provider.Activity, err error) bool {
 	s.seen, s.corked = s.seen|did, false
 	if err != nil {
 		s.owner.Fail(err)
@@ -146,7 +144,7 @@ func (s *Source) poll() bool {
 	e := s.engine
 	s.polls++
 	e.enough, e.mayStop = false, !s.armed && !s.watched()
-	did := s.Round()
+	did := s.state == running && s.record(s.driver.Progress()) // Round, one call nearer to the system call
 	e.mayStop = false
 	return did
 }

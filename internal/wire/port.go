@@ -103,9 +103,7 @@ func (p *Port) Broken() bool { return p.broken != nil }
 // More follows a packet, and reports whether to deliver another.
 func (p *Port) More() bool { return p.broken == nil && p.Source.Engine().More() }
 
-func (p *Port) Progress() (provider.Activity, error) { return p.Proceed(p.QP.Poll()) }
-
-// Proceed is the rest of Progress, after a poll.
+// Proceed is the rest of a wire's Progress, after a poll.
 func (p *Port) Proceed(did provider.Activity, err error) (provider.Activity, error) {
 	if p.broken != nil {
 		return did, p.broken

@@ -75,35 +75,28 @@ func (q *qp) fill() (n int, full bool) {
 			return 0, false
 		}
 	}
-	var err error
-	if direct == nil {
-		n, err = q.read(ahead, nil)
-		q.to += n
-	} else {
+	first, second, claimed := ahead, []byte(nil), false
+	if direct != nil {
 		if s.size >= bulkFrame {
 			ahead = ahead[:wire.TrailerSize(s.size)+frameStart]
 		}
-		claimed := q.claim(s, direct)
-		n, err = q.read(direct, ahead)
-		placed := min(n, len(direct))
+		first, second, claimed = direct, ahead, q.claim(s, direct)
+	}
+	n, err := q.sock.read(first, second)
+	if n > 0 || err != nil {
+		q.order.Acquire()
+	}
+	placed := min(n, len(direct))
+	if q.to += n - placed; direct != nil {
 		q.took(s, direct[:placed])
-		if claimed {
-			q.region.Unclaim(direct)
-		}
-		q.to = n - placed
+	}
+	if claimed {
+		q.region.Unclaim(direct)
 	}
 	if err != nil || n == 0 && q.sendErr != nil {
 		q.lost(err)
 	}
 	return n, n == len(direct)+len(ahead)
-}
-
-func (q *qp) read(a, b []byte) (int, error) {
-	n, err := q.sock.read(a, b)
-	if n > 0 || err != nil {
-		q.order.Acquire()
-	}
-	return n, err
 }
 
 // lost fails the QP once everything received has been used. err is nil if only

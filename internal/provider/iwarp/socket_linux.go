@@ -48,9 +48,13 @@ func adoptSocket(c *net.TCPConn, wake chan<- struct{}) (socket, error) {
 func (s *linuxSocket) read(a, b []byte) (int, error) {
 	var n int
 	var errno unix.Errno
-	if len(b) == 0 {
+	switch {
+	case len(b) == 0 && len(a) <= rawLimit: // as call would; each return after a system call shows in the latency
+		r, _, e := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(&a[0])), uintptr(len(a)), 0, 0, 0)
+		n, errno = int(r), e
+	case len(b) == 0:
 		n, errno = s.call(unix.SYS_RECVFROM, unsafe.Pointer(&a[0]), uintptr(len(a)), 0, len(a))
-	} else {
+	default:
 		n, errno = s.callVector(unix.SYS_RECVMSG, [][]byte{a, b}, 0)
 	}
 	switch {
@@ -98,7 +102,7 @@ func (s *linuxSocket) callVector(trap uintptr, v [][]byte, flags uintptr) (int, 
 
 func (s *linuxSocket) call(trap uintptr, p unsafe.Pointer, a, b uintptr, size int) (int, unix.Errno) {
 	if size <= rawLimit {
-		n, _, errno := unix.RawSyscall6(trap, uintptr(s.fd), uintptr(p), a, b, 0, 0)
+		n, _, errno := syscall.RawSyscall6(trap, uintptr(s.fd), uintptr(p), a, b, 0, 0)
 		return int(n), errno
 	}
 	n, _, errno := unix.Syscall6(trap, uintptr(s.fd), uintptr(p), a, b, 0, 0)
