@@ -136,6 +136,11 @@ func (c *Conn) Info() ConnInfo { return connInfo(c.l.Info()) }
 // context to give to Recv.
 func (c *Conn) Context() context.Context { return c.l.Context() }
 
+// Progress returns a number that grows while this side's operations get on, also when
+// their bytes only creep through a long queue. It is for time limits that count from the
+// last progress: compare two readings that are at least Config.PeerTimeout/5 apart.
+func (c *Conn) Progress() uint64 { return c.l.Progress() }
+
 // Close delivers what was sent, finishes what was posted and ends the connection,
 // within Config.CloseTimeout. Its error says that something is not known to have
 // arrived. Waiting receives, and blocked sends that can be withdrawn, fail with

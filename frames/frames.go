@@ -46,7 +46,7 @@ type Config struct {
 	// frame wins: it replaces any that is still waiting, on either side. A receiver
 	// follows its sender; with Lossless set it refuses one that is not.
 	Lossless bool
-	// CloseTimeout is how long Sender.Close waits with no frame moving. The default
+	// CloseTimeout is how long Sender.Close waits with no byte moving. The default
 	// is 10 s if Lossless, and otherwise 1 s.
 	CloseTimeout time.Duration
 	// OnLatency, on either side, is told how long each delivered frame took: from

@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	dialTimeout = 3 * time.Second
+	// firstWait is how long Dial waits for the first attempt, which may go on for longer.
+	firstWait = 3 * time.Second
 	// The pause between attempts doubles from minPause to maxPause.
 	minPause = 10 * time.Millisecond
 	maxPause = 250 * time.Millisecond
@@ -40,7 +41,7 @@ func (s *Sender) run(tried func()) {
 			warned, suspect = time.Time{}, false
 		}
 		s.mu.Lock()
-		s.stats.Connected = false
+		s.conn, s.stats.Connected = nil, false
 		if s.ctx.Err() == nil {
 			s.stats.Err = err
 		}
@@ -123,14 +124,14 @@ func (s *Sender) connect(attempt uint64) (*transfer, error) {
 	if s.cfg.MaxSize == 0 {
 		h.flags |= flagFlexible
 	}
-	conn, err := s.domain.Dial(s.ctx, s.addr, &weft.ConnConfig{Data: h.marshal(), DialTimeout: dialTimeout})
+	conn, err := s.domain.Dial(s.ctx, s.addr, &weft.ConnConfig{Data: h.marshal()})
 	if err != nil {
 		return nil, err
 	}
 	info := conn.Info()
 	w, err := parseWelcome(info.PeerData)
 	if err == nil {
-		err = s.resume(w, info.Provider)
+		err = s.resume(w, conn)
 	}
 	if err != nil {
 		conn.Abort()
@@ -141,7 +142,7 @@ func (s *Sender) connect(attempt uint64) (*transfer, error) {
 }
 
 // resume takes the stream up where a receiver says.
-func (s *Sender) resume(w welcome, provider string) error {
+func (s *Sender) resume(w welcome, conn *weft.Conn) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	need := uint64(s.cfg.MaxSize)
@@ -156,7 +157,7 @@ func (s *Sender) resume(w welcome, provider string) error {
 	}
 	s.limit = min(s.pool.size, int(w.size))
 	s.stats.Connects++
-	s.stats.Connected, s.stats.Provider, s.stats.Err = true, provider, nil
+	s.conn, s.stats.Connected, s.stats.Provider, s.stats.Err = conn, true, conn.Info().Provider, nil
 	s.advance(w.position)
 	return nil
 }

@@ -30,6 +30,7 @@ type Sender struct {
 	once    sync.Once
 
 	mu    sync.Mutex
+	conn  *weft.Conn // nil between connections
 	pool  *pool
 	limit int     // the longest frame
 	free  []*slot // a stack, so that few buffers are ever touched
@@ -49,7 +50,7 @@ type Sender struct {
 }
 
 // Dial returns a sender to the receiver at addr, which is "host:port". It waits
-// for one attempt to connect, of at most 3 s, and ctx applies only to that.
+// up to 3 s for the first attempt to connect, and ctx applies only to that.
 //
 // That nobody listens yet is no error: the sender keeps dialling, now and after
 // any loss, and [Sender.Flush] waits for it. A failure that would only repeat is an
@@ -81,6 +82,7 @@ func Dial(ctx context.Context, d *weft.Domain, addr string, cfg *Config) (*Sende
 	go s.run(sync.OnceFunc(func() { close(tried) }))
 	select {
 	case <-tried:
+	case <-time.After(firstWait):
 	case <-ctx.Done():
 		s.stop(fmt.Errorf("frames: dial %s: %w", addr, ctx.Err()))
 	}
@@ -293,18 +295,7 @@ func (s *Sender) close() error {
 	s.mu.Unlock()
 	close(s.closing)
 	signal(s.work)
-	patience := time.NewTimer(s.cfg.CloseTimeout)
-	defer patience.Stop()
-	for running := true; running; {
-		select {
-		case <-s.moved:
-			patience.Reset(s.cfg.CloseTimeout)
-		case <-patience.C:
-			s.stop(errClosed)
-		case <-s.stopped:
-			running = false
-		}
-	}
+	s.outwait()
 	s.stop(errClosed)
 
 	s.mu.Lock()
@@ -315,6 +306,41 @@ func (s *Sender) close() error {
 		s.pool.free()
 	}
 	return err
+}
+
+// outwait returns when run has, and stops it once nothing has moved for CloseTimeout. Bytes
+// move on the present connection and the next, but not on an endless row that settles nothing.
+func (s *Sender) outwait() {
+	const looks = 100
+	look := time.NewTicker(max(s.cfg.CloseTimeout/looks, time.Millisecond))
+	defer look.Stop()
+	first, last := s.progress()
+	for since := time.Now(); ; {
+		select {
+		case <-s.moved:
+			first, last = s.progress()
+			since = time.Now()
+		case <-look.C:
+			if connects, now := s.progress(); now != last && now != 0 && connects-first <= 1 {
+				last, since = now, time.Now()
+			} else if time.Since(since) >= s.cfg.CloseTimeout {
+				s.stop(errClosed)
+			}
+		case <-s.stopped:
+			return
+		}
+	}
+}
+
+// progress returns the number of connections so far, and how far the present one has got.
+func (s *Sender) progress() (connects, progress uint64) {
+	s.mu.Lock()
+	conn, connects := s.conn, uint64(s.stats.Connects)
+	s.mu.Unlock()
+	if conn == nil {
+		return connects, 0
+	}
+	return connects, conn.Progress()
 }
 
 // verdict is Close's result.

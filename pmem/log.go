@@ -16,7 +16,7 @@ import (
 // are the log's header, and each record takes 32 bytes and its length rounded up to 8.
 const MinLogSize = logfile.MinSize
 
-// closeLimit is how long Close waits for replicas that do not finish their syncs.
+// closeLimit is how long Close waits with nothing moving, for replicas that do not finish their syncs.
 const closeLimit = time.Minute
 
 // A Log is the one writer of a log of records, which is kept on one or more
@@ -252,16 +252,15 @@ func (l *Log) fail(err error) error {
 // Close finishes the appends in progress, and marks the end of the log, so that
 // damage to its last records cannot be taken for an interrupted append. Records that
 // Append acknowledged are durable whatever Close returns. It leaves the Remotes open,
-// unless it has to give up on one after a minute. Later calls give [net.ErrClosed].
+// unless it has to give up on one after a minute without progress. Later calls give [net.ErrClosed].
 func (l *Log) Close() error {
 	l.closing.Do(func() {
 		l.mu.Lock()
 		l.closed = true
 		failed := l.failed != nil
 		l.mu.Unlock()
-		limit := time.AfterFunc(closeLimit, func() { l.abort(fmt.Errorf("a replica has not answered in %v", closeLimit)) })
 		defer l.abort(errLogClosed)
-		defer limit.Stop()
+		go l.limitClosing()
 		if l.busy.Wait(); failed { // and has said so
 			return
 		}
@@ -273,4 +272,28 @@ func (l *Log) Close() error {
 		}))
 	})
 	return l.closeErr
+}
+
+// limitClosing aborts the log once no replica's connection has got on for closeLimit.
+func (l *Log) limitClosing() {
+	progress := func() (sum uint64) {
+		for _, r := range l.replicas {
+			if s, ok := r.store.(*remoteStore); ok {
+				sum += s.conn.Progress()
+			}
+		}
+		return sum
+	}
+	const looks = 6
+	for last, still := progress(), 0; still < looks; still++ {
+		select {
+		case <-l.ctx.Done():
+			return
+		case <-time.After(closeLimit / looks):
+		}
+		if now := progress(); now != last {
+			last, still = now, -1
+		}
+	}
+	l.abort(fmt.Errorf("a replica has not answered in %v", closeLimit))
 }

@@ -19,7 +19,7 @@ var packetNames = map[packet.Type]string{
 	packet.Refuse: "refuse", packet.Write: "write", packet.Read: "read", packet.FetchAdd: "fetch-add", packet.CompareSwap: "compare-swap",
 	packet.Result: "result", packet.Credit: "credit", packet.Lookup: "lookup", packet.Grant: "grant", packet.Revoke: "revoke", packet.Revoked: "revoked",
 	packet.Closing: "closing", packet.Bye: "bye", packet.Tagged: "tagged", packet.Blocked: "blocked", packet.Wrote: "wrote", packet.Store: "store",
-	packet.Flush: "flush", packet.Source: "source", packet.Fetched: "fetched",
+	packet.Flush: "flush", packet.Source: "source", packet.Fetched: "fetched", packet.Shut: "shut", packet.WasShut: "was-shut",
 }
 
 func TestWireIsAsRecorded(t *testing.T) {
@@ -39,7 +39,7 @@ func TestWireIsAsRecorded(t *testing.T) {
 		"flag confirm": packet.FlagConfirm, "flag heard": packet.FlagHeard, "flag direct": packet.FlagDirect, "flag read-flushes": packet.FlagReadFlushes,
 		"flag persists": packet.FlagPersists, "flag persistent": packet.FlagPersistent, "first optional packet": int(packet.Optional),
 		"cost of a message": inbox.MessageCost, "requests under way": wire.MaxRequests, "least window": inbox.MinWindow, "flag source": packet.FlagSource,
-		"right read": int(memory.Read), "right write": int(memory.Write), "right atomic": int(memory.Atomic), "right flush": int(memory.Flush),
+		"flag arriving": packet.FlagArriving, "right read": int(memory.Read), "right write": int(memory.Write), "right atomic": int(memory.Atomic), "right flush": int(memory.Flush),
 		"verdict done": int(memory.OK), "verdict closed": int(memory.Closed), "verdict unknown-key": int(memory.BadKey),
 		"verdict no-right": int(memory.NoRight), "verdict out-of-bounds": int(memory.OutOfBounds), "verdict volatile": int(memory.Volatile),
 		"verdict sync-failed": int(memory.SyncFailed), "verdict misaligned": int(memory.Misaligned),

@@ -56,6 +56,7 @@ func (g *greeting) greet(ctx context.Context, mine *hello) error {
 		return err
 	}
 	g.Info.Data, g.PeerID = theirs.Data, theirs.Domain
+	g.Token, g.PeerToken = mine.Token, theirs.Token
 	g.PeerTimeout = time.Duration(theirs.TimeoutMS) * time.Millisecond
 	g.PeerWindow, g.PeerNotices = theirs.Window, theirs.Notices
 	g.meetEndpoint(theirs.Endpoint)

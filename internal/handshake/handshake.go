@@ -27,6 +27,7 @@ type Host struct {
 	Choices     []Choice // best first
 	Meeting     Choice   // the provider on which weft programs meet
 	PeerTimeout time.Duration
+	BeatTimeout time.Duration // the peer is asked for ten heartbeats in this time
 	Window      int
 	Logger      *slog.Logger
 	Secret      []byte      // nil: none
@@ -65,17 +66,18 @@ type Info struct {
 
 // Terms are what two sides have settled on.
 type Terms struct {
-	QP           provider.QP
-	Lifeline     provider.QP // the TCP connection, if QP is another
-	Info         Info
-	MaxPacket    int
-	Endpoint     *Identity // the peer, if it is one
-	PeerID       uint64    // its domain
-	PeerIndex    uint32    // its number for the connection, on a wire whose packets bear one
-	PeerTimeout  time.Duration
-	PeerWindow   int
-	PeerNotices  int
-	PeerReceives int // the packets that may be sent at first; 0: they are not counted
+	QP               provider.QP
+	Lifeline         provider.QP // the TCP connection, if QP is another
+	Info             Info
+	MaxPacket        int
+	Endpoint         *Identity // the peer, if it is one
+	PeerID           uint64    // its domain
+	Token, PeerToken uint64    // how each side names the connection; 0 if it does not
+	PeerIndex        uint32    // its number for the connection, on a wire whose packets bear one
+	PeerTimeout      time.Duration
+	PeerWindow       int
+	PeerNotices      int
+	PeerReceives     int // the packets that may be sent at first; 0: they are not counted
 }
 
 // Close gives the connection up.
@@ -91,7 +93,18 @@ type Options struct {
 	Method Method
 	// Endpoint says that this side is one, and for a dial which.
 	Endpoint *Identity
+	// Reached, if set, is called before a dial says who it is.
+	Reached func()
 }
+
+// OtherError turns away a dial that wants another endpoint than the one with this id.
+type OtherError uint64
+
+func (OtherError) Error() string {
+	return "peer lost: it has gone, and another endpoint is at its address; to follow the address, use Endpoint.Peer"
+}
+
+func (OtherError) Unwrap() error { return errs.ErrPeerLost }
 
 // Method is a way of connecting: weft's own, or by private data alone. Its name is that of
 // the wire which follows it.

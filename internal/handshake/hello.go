@@ -2,13 +2,16 @@ package handshake
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
+	"net/netip"
 	"strings"
 	"time"
 	"unicode"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/inbox"
+	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
 )
 
@@ -35,6 +38,7 @@ const (
 	rejectNotConn     = "weft: this is an Endpoint"
 	rejectNotEndpoint = "weft: this is a Listener"
 	rejectCrossed     = "weft: the dials have crossed"
+	rejectOther       = "weft: this endpoint is " // and its id
 	rejectBusy        = "weft: too many connections are waiting"
 )
 
@@ -57,6 +61,7 @@ type step struct {
 
 type hello struct {
 	Domain    uint64    `json:"domain,string"`
+	Token     uint64    `json:"token,string,omitempty"`
 	Providers []string  `json:"providers"` // best first
 	TimeoutMS int64     `json:"timeout_ms"`
 	Window    int       `json:"window"`
@@ -72,6 +77,11 @@ type Identity struct {
 	Port   uint16 `json:"port"`
 	Serial uint64 `json:"serial"`
 	Window int    `json:"window"`
+	// Lane tells apart the connections that one endpoint makes to another under several names.
+	Lane string `json:"lane,omitempty"`
+	// A dialer also gives its own view of where it dials from, and perhaps the only id that will do.
+	From netip.AddrPort `json:"from,omitzero"`
+	Want uint64         `json:"want,string,omitempty"`
 }
 
 func (id *Identity) valid() bool {
@@ -104,8 +114,8 @@ type verdict struct {
 }
 
 func (h *Host) hello(data []byte) *hello {
-	m := &hello{Domain: h.ID, TimeoutMS: max(h.PeerTimeout.Milliseconds(), 1), Window: h.Window, Notices: inbox.Notices,
-		Data: data, Nonce: h.nonce()}
+	m := &hello{Domain: h.ID, Token: memory.Random() | 1, TimeoutMS: max(cmp.Or(h.BeatTimeout, h.PeerTimeout).Milliseconds(), 1),
+		Window: h.Window, Notices: inbox.Notices, Data: data, Nonce: h.nonce()}
 	for _, c := range h.Choices {
 		if c.Err == nil {
 			m.Providers = append(m.Providers, c.Name)

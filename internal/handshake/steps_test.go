@@ -3,6 +3,7 @@ package handshake
 import (
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"reflect"
 	"testing"
 
@@ -34,7 +35,7 @@ func Facts(t *testing.T) (facts []string) {
 	add("number probe size = %d", probeSize)
 	add("preamble %q", preambleData())
 	for _, reason := range []string{rejectWire + Weft.String(), rejectWire + Plain.String(), rejectWire + Libfabric.String(),
-		rejectNotConn, rejectNotEndpoint, rejectBusy, rejectCrossed} {
+		rejectNotConn, rejectNotEndpoint, rejectBusy, rejectCrossed, rejectOther} {
 		add("rejection %q", reason)
 	}
 
@@ -42,6 +43,8 @@ func Facts(t *testing.T) (facts []string) {
 	for _, s := range []step{
 		{Hello: &hello{Domain: 1<<63 | 1, Providers: []string{"shm", "iwarp"}, TimeoutMS: 10000, Window: 1 << 20, Notices: 4096,
 			Data: []byte("data"), Nonce: make([]byte, nonceSize), Endpoint: id}},
+		{Hello: &hello{Domain: 1, Token: 1<<63 | 3, TimeoutMS: 1, Window: 1 << 20, Notices: 1, Endpoint: &Identity{
+			ID: 2, Port: 1, Window: 1 << 20, Lane: "192.0.2.1:9", From: netip.MustParseAddrPort("192.0.2.2:8"), Want: 1 << 63}}},
 		{Proof: &proof{MAC: []byte("mac")}}, {Proof: &proof{}},
 		{Offer: &offer{Addr: "192.0.2.1:9", Token: []byte("token")}}, {Offer: &offer{Error: "no"}},
 		{Probe: &probe{Receives: 64, MaxPacket: 8192}}, {Moved: &moved{}}, {Moved: &moved{Error: "no"}},

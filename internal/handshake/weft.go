@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strconv"
+	"strings"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/provider"
@@ -37,7 +39,18 @@ func (weftMethod) dial(ctx context.Context, h *Host, addr string, o Options) (*T
 		return nil, errs.New(errs.ErrWire, "dial with ConnConfig.Wire set to WirePlain",
 			"wire mismatch: the peer speaks plain iWARP, not weft's wire")
 	}
-	g, err := h.greet(ctx, qp, o.Options, true, mine)
+	if o.Endpoint != nil {
+		o.Endpoint.From = AddrPort(qp.Info().Local)
+	}
+	if o.Reached != nil {
+		o.Reached()
+	}
+	var g *greeting
+	if err = ctx.Err(); err == nil {
+		g, err = h.greet(ctx, qp, o.Options, true, mine)
+	} else {
+		qp.Close()
+	}
 	if err != nil {
 		return nil, interrupted(ctx, err, "", "the peer is a weft program, but did not finish the handshake")
 	}
@@ -47,6 +60,9 @@ func (weftMethod) dial(ctx context.Context, h *Host, addr string, o Options) (*T
 		err = interrupted(ctx, err, "check that it calls Accept", "the peer is listening, but has not accepted the connection")
 	case v.Reason == rejectCrossed && !conn:
 		err = ErrCrossed
+	case strings.HasPrefix(v.Reason, rejectOther) && !conn:
+		id, _ := strconv.ParseUint(v.Reason[len(rejectOther):], 10, 64) // 0 is nobody's
+		err = OtherError(id)
 	case v.Reason == rejectNotConn, v.Reason == rejectNotEndpoint, v.Accepted && (v.Endpoint == nil) != conn:
 		err = errMismatch(conn)
 	case !v.Accepted:
@@ -64,6 +80,8 @@ func (weftMethod) dial(ctx context.Context, h *Host, addr string, o Options) (*T
 func Reason(err error) string {
 	if errors.Is(err, ErrCrossed) {
 		return rejectCrossed
+	} else if id, ok := errors.AsType[OtherError](err); ok {
+		return rejectOther + strconv.FormatUint(uint64(id), 10)
 	}
 	return printable(err.Error())
 }

@@ -45,6 +45,6 @@ func (in *Inbox) PostBrief(rs []work.Request, from *work.Peer, m *work.Member, d
 func (in *Inbox) Spell() {
 	for ; in.brief.Len() > 0; in.member.Briefs-- {
 		b := in.brief.Pop()
-		in.enqueue(in.New(work.Recv, b.buf, Match{in.from, b.tag, b.ignore}, in.member, b.id))
+		in.enqueue(in.New(work.Recv, b.buf, Match{From: in.from, Tag: b.tag, Ignore: b.ignore}, in.member, b.id))
 	}
 }

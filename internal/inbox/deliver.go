@@ -15,7 +15,7 @@ func (s *Sender) Received(n, bytes, cost int) (due bool) {
 	done := &s.account.Done[work.Recv]
 	done.Ops, done.Bytes = done.Ops+uint64(n), done.Bytes+uint64(bytes)
 	if cost > 0 {
-		s.in.matches, s.room, s.owed = s.in.matches+1, s.room-cost, s.owed+cost
+		s.matches, s.room, s.owed = s.matches+1, s.room-cost, s.owed+cost
 	}
 	return s.owed >= s.tellAt
 }
@@ -78,7 +78,7 @@ func (s *Sender) Deliver(tag uint64, b []byte, id uint32, confirm bool) {
 		s.refund(len(b))
 	} else if r := s.in.receiveFor(s.peer, tag); r != nil && r.claim == noClaim {
 		copy(r.Buf, b)
-		s.in.matches++
+		s.matches++
 		s.refund(len(b))
 		s.finish(r, len(b), tag, id, confirm)
 	} else {

@@ -5,11 +5,13 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"iter"
 	"math"
+	"slices"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/progress"
@@ -92,7 +94,7 @@ func (in *Inbox) New(k work.Kind, buf []byte, want Match, m *work.Member, id uin
 
 // Free takes back a receive that has completed.
 func (in *Inbox) Free(r *Receive) {
-	r.want.From, r.claim = nil, noClaim
+	r.want.From, r.want.Alias, r.claim = nil, nil, noClaim
 	r.next, in.spare = in.spare, r
 }
 
@@ -154,7 +156,9 @@ func (in *Inbox) Unclaim(m *Message) {
 // complete hands a record its outcome, good or bad.
 func (r *Receive) complete(n int, data, tag uint64, from *work.Peer, err error) {
 	in := r.in
-	in.unlist(r)
+	if in.unlist(r); r.want.Alias != nil {
+		from = r.want.Alias
+	}
 	if r.Complete(in.engine, n, data, tag, from, err); r.Posted() {
 		in.posted--
 		in.Free(r)
@@ -183,20 +187,47 @@ func (r *Receive) fail(a *work.Account, cause error) {
 	r.complete(0, 0, tag, from, cause)
 }
 
-// Withdraw, Source and Use make a receive a work.Holder.
+// Withdraw, Abandon, Source and Use make a receive a work.Holder.
 func (r *Receive) Withdraw(cause error) {
 	if r.msg == nil {
 		r.Fail(cause)
 	}
 }
 
+func (r *Receive) Abandon(cause error) (finishing bool) {
+	if r.msg != nil {
+		return r.msg.from.giveBack(r.msg, cause)
+	}
+	r.Fail(cause)
+	return false
+}
+
 func (r *Receive) Source() *progress.Source { return r.msg.from.source }
 
 func (r *Receive) Use() (work.Use, int) {
-	if r.msg != nil {
-		return work.Waiting, r.msg.got + r.msg.Fetched
+	if m := r.msg; m != nil {
+		return work.Moving, m.got + m.Fetched + int(m.from.wire.Strides())
 	}
 	return work.Waiting, 0
+}
+
+// Asker returns the peer that a receive names, as the program did, or nil.
+func (r *Receive) Asker() *work.Peer { return cmp.Or(r.want.Alias, r.want.From) }
+
+// Near reports whether a message is waiting that r would take if it came from the right peer.
+func (in *Inbox) Near(r *Receive) bool {
+	return in.messageFor(&Match{Tag: r.want.Tag, Ignore: r.want.Ignore}) != nil
+}
+
+// Rename has the waiting receives that name a peer take the messages of another.
+func (in *Inbox) Rename(asker, from *work.Peer) {
+	for _, r := range slices.Collect(in.Receives()) {
+		if r.Asker() == asker && r.want.From != from {
+			in.unlist(r)
+			r.want.From, r.want.Alias = from, asker
+			in.retry(r)
+		}
+	}
 }
 
 // Refuse fails the receives and waits for notices, and the later ones that find nothing.

@@ -12,7 +12,8 @@ type matcher struct {
 	receives queue.List[Receive]
 	waiting  queue.List[Message]
 	posts    uint64 // receives so far
-	matches  uint64
+	matches  uint64 // as far as Trim has seen
+	arrivals uint64 // messages that have had a record
 
 	byWant queue.Index[key, Receive]
 	byTag  queue.Index[key, Message]
@@ -22,6 +23,8 @@ type matcher struct {
 type Match struct {
 	From        *work.Peer // nil: anyone's
 	Tag, Ignore uint64
+	// Alias, if set, is the name for From that the program has used.
+	Alias *work.Peer
 }
 
 func (w *Match) takes(from *work.Peer, tag uint64) bool {
@@ -130,10 +133,16 @@ func (x *matcher) unwait(m *Message) {
 	}
 }
 
-// rewait puts a message back in front.
+// rewait puts a message back in its place among those that wait.
 func (x *matcher) rewait(m *Message) {
-	for w := x.waiting.First(); w != nil && w.filed != nil; w = w.node.Next() {
-		x.byTag.Remove(&w.filed)
+	var after *queue.Node[Message]
+	for w := x.waiting.First(); w != nil && (w.filed != nil || w.arrival < m.arrival); w = w.node.Next() {
+		if w.filed != nil {
+			x.byTag.Remove(&w.filed)
+		}
+		if w.arrival < m.arrival {
+			after = &w.node
+		}
 	}
-	x.waiting.Insert(&m.node, nil)
+	x.waiting.Insert(&m.node, after)
 }

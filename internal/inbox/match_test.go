@@ -83,7 +83,7 @@ func TestMatcherAgreesWithAModel(t *testing.T) {
 					messages = append(messages, m)
 				}
 			case step < 8:
-				if o := receiveOf(Match{sources.Draw(t, "from"), tags.Draw(t, "tag"), masks.Draw(t, "mask")}); !post(o) {
+				if o := receiveOf(Match{From: sources.Draw(t, "from"), Tag: tags.Draw(t, "tag"), Ignore: masks.Draw(t, "mask")}); !post(o) {
 					x.enqueue(o)
 					receives = append(receives, o)
 				}

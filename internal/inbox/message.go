@@ -1,10 +1,7 @@
 package inbox
 
 import (
-	"math/bits"
-
 	"github.com/weft/weft/internal/queue"
-	"github.com/weft/weft/internal/race"
 )
 
 // Message is an incoming message that is not yet all in its receive's buffer. Its head
@@ -16,23 +13,28 @@ type Message struct {
 	// Fetched is how far that has come.
 	Fetched int
 
-	confirm bool
-	filled  bool // what follows the head has come
-	claimed bool
-	gone    bool // it was withdrawn or lost while claimed
+	confirm  bool
+	fetching bool // its wire has been told to Fetch, and not to Forget
+	filled   bool // what follows the head has come
+	claimed  bool
+	dropped  bool // its receive has ended, and no other is to have it
+	gone     bool // it was withdrawn or lost while claimed
 
-	node       queue.Node[Message]
-	filed      *queue.Entry[key, Message]
-	next       *Message // among the spare
-	from       *Sender
-	tag        uint64
-	size, head int
-	got        int // how much of the head has come
-	receive    *Receive
-	match      uint64
-	pooled     *[]byte
-	buffered   []byte // the head, while no receive has taken it
-	inline     [64]byte
+	node           queue.Node[Message]
+	filed          *queue.Entry[key, Message]
+	next           *Message // among the spare
+	from           *Sender
+	tag            uint64
+	size, head     int
+	got            int // how much of the head has come
+	receive        *Receive
+	arrival, match uint64
+	cost           int    // the credit that it holds
+	spill          []byte // where it goes since its receive was cancelled
+	wanted         int    // how much of that
+	pooled         *[]byte
+	buffered       []byte // the head, while no receive has taken it
+	inline         [64]byte
 }
 
 // Size returns the message's length.
@@ -41,10 +43,10 @@ func (m *Message) Size() int { return m.size }
 // Head returns how much of the head has come, and its length.
 func (m *Message) Head() (got, head int) { return m.got, m.head }
 
-// Buf returns as much of the receive's buffer as the message fills, or nil if it has no receive.
+// Buf returns where a message that has found a receive goes, as far as it fits.
 func (m *Message) Buf() []byte {
-	if m.receive == nil {
-		return nil
+	if m.spill != nil {
+		return m.spill[:m.wanted]
 	}
 	return m.receive.Buf[:min(m.size, len(m.receive.Buf))]
 }
@@ -79,6 +81,8 @@ func (s *Sender) newMessage(tag uint64, size, head int, id uint32, confirm bool)
 	spare.first, m.next = m.next, nil
 	m.node.Item, m.from, m.tag = m, s, tag
 	m.ID, m.confirm, m.size, m.head = id, confirm, size, head
+	s.in.arrivals++
+	m.arrival, m.cost = s.in.arrivals, head+MessageCost
 	return m
 }
 
@@ -116,15 +120,16 @@ func (s *Sender) route(m *Message, again bool) {
 
 // offer gives a message its receive, or sets it aside for one that only claims.
 func (s *Sender) offer(m *Message, r *Receive) {
-	s.in.matches++
-	if m.match, r.msg = s.in.matches, m; r.claim == claiming {
+	s.matches++
+	if m.match, r.msg = s.matches, m; r.claim == claiming {
 		m.claimed = true
 		r.complete(m.size, 0, m.tag, s.peer, nil)
 		return
 	}
 	m.receive = r
 	s.matched.Push(&r.node)
-	if s.refund(m.head); m.size > m.head {
+	if s.repay(m); m.size > m.head && m.spill == nil {
+		m.fetching = true
 		s.wire.Fetch(m)
 	}
 	s.advance(m)
@@ -133,7 +138,9 @@ func (s *Sender) offer(m *Message, r *Receive) {
 // Room returns where the next n bytes of the head belong, which has that many to come.
 // It is shorter than n if the receive's buffer is.
 func (m *Message) Room(n int) []byte {
-	if r := m.receive; r != nil {
+	if m.spill != nil {
+		return m.spill[m.got : m.got+n]
+	} else if r := m.receive; r != nil {
 		m.unbuffer()
 		return r.Buf[min(m.got, len(r.Buf)):min(m.got+n, len(r.Buf))]
 	}
@@ -164,12 +171,17 @@ func (m *Message) Filled() {
 // advance completes m's receive if all has come.
 func (s *Sender) advance(m *Message) {
 	r := m.receive
-	if r == nil || m.got < m.head {
+	if r == nil && m.spill == nil || m.got < m.head {
 		return
 	}
 	if m.unbuffer(); m.size > m.head && !m.filled {
 		return // even if the buffer is full, since the sender may yet withdraw
 	}
+	if r == nil {
+		s.spilled(m)
+		return
+	}
+	copy(r.Buf, m.spill)
 	size, tag, id, confirm := m.size, m.tag, m.ID, m.confirm
 	r.msg = nil
 	s.unmatch(m)
@@ -184,8 +196,7 @@ func (s *Sender) Withdraw(m *Message) {
 		s.discard(m)
 		return
 	}
-	// With many senders, other matches are no sign that this one was overtaken.
-	overtaken := m.match != s.in.matches && r.Posted() && s.Ordered()
+	overtaken := s.overtaken(m) && s.Ordered() // with tags, messages may change places
 	if s.unmatch(m); r.Doom == nil && (r.claim != noClaim || overtaken) {
 		r.fail(s.account, ErrWithdrawn)
 	} else {
@@ -194,18 +205,23 @@ func (s *Sender) Withdraw(m *Message) {
 	s.free(m)
 }
 
+// overtaken reports whether m's receive is posted, and later messages have matched since.
+func (s *Sender) overtaken(m *Message) bool { return m.match != s.matches && m.receive.Posted() }
+
 // discard forgets a message that has no receive.
 func (s *Sender) discard(m *Message) {
 	s.in.unwait(m)
-	s.refund(m.head)
+	s.unmatch(m)
+	s.repay(m)
 	s.free(m)
 }
 
 // unmatch takes a message's receive from it, and from its wire.
 func (s *Sender) unmatch(m *Message) {
-	if m.receive = nil; m.size > m.head && !s.ended {
+	if m.receive = nil; m.fetching && !s.ended {
 		s.wire.Forget(m)
 	}
+	m.fetching = false
 }
 
 func (s *Sender) free(m *Message) {
@@ -218,63 +234,4 @@ func (s *Sender) free(m *Message) {
 	}
 	*m = Message{}
 	m.next, s.in.spareMessages.first = s.in.spareMessages.first, m
-}
-
-// buffer makes room for the first n bytes of the head, and keeps what has come.
-func (m *Message) buffer(n int) {
-	if m.buffered == nil {
-		m.from.account.Copies.Add(m.head)
-	}
-	if n <= len(m.inline) {
-		m.buffered = m.inline[:n]
-		return
-	}
-	larger := getBuffer(n)
-	if copy(*larger, m.buffered[:m.got]); m.pooled != nil {
-		putBuffer(m.pooled)
-	}
-	m.pooled, m.buffered = larger, (*larger)[:n]
-}
-
-// unbuffer moves what has been buffered to the receive, if there is one.
-func (m *Message) unbuffer() {
-	if m.receive != nil && m.buffered != nil {
-		copy(m.receive.Buf, m.buffered[:m.got])
-	}
-	if m.pooled != nil {
-		putBuffer(m.pooled)
-	}
-	m.buffered, m.pooled = nil, nil
-}
-
-// Buffers for messages that nobody is waiting for are pooled in sizes that go up
-// by a quarter or less, so that a peer's credit bounds the memory behind it.
-const maxPooled = 1 << 20
-
-var buffers [4 * 21]race.Pool
-
-func bufferClass(n int) (class, size int) {
-	shift := max(bits.Len(uint(n-1)), 3) - 3
-	steps := (n-1)>>shift + 1
-	return 4*shift + steps, steps << shift
-}
-
-func getBuffer(n int) *[]byte {
-	size := n
-	if n <= maxPooled {
-		var class int
-		class, size = bufferClass(n)
-		if b, _ := buffers[class].Get().(*[]byte); b != nil {
-			return b
-		}
-	}
-	b := make([]byte, size)
-	return &b
-}
-
-func putBuffer(b *[]byte) {
-	if len(*b) <= maxPooled {
-		class, _ := bufferClass(len(*b))
-		buffers[class].Put(b)
-	}
 }

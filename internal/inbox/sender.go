@@ -27,6 +27,12 @@ type Wire interface {
 	Fetch(m *Message)
 	// Forget says that a message given to Fetch is complete, or has come to nothing.
 	Forget(m *Message)
+	// Movable reports whether the rest of a message given to Fetch can still go elsewhere.
+	// Moved says that Room and Buf now give other memory, which has all that has come.
+	Movable(m *Message) bool
+	Moved(m *Message)
+	// Strides returns a number that changes as the connection's work gets on.
+	Strides() uint64
 	// Taken says that a message that was to be confirmed is in its receive's buffer.
 	Taken(id uint32)
 	// Hurry sends what those have left to send.
@@ -40,10 +46,11 @@ type Sender struct {
 	account *work.Account
 	source  *progress.Source
 
-	room   int // the peer's credit
-	owed   int // what has been received, and not returned
-	tellAt int // how much of that is worth returning
-	looks  int // nonzero while the peer says that it lacks credit
+	room    int    // the peer's credit
+	owed    int    // what has been received, and not returned; negative after a giveBack
+	tellAt  int    // how much of that is worth returning
+	looks   int    // nonzero while the peer says that it lacks credit
+	matches uint64 // of its messages with receives
 	// Shut says that this side is closing, and so throws away what arrives.
 	Shut  bool
 	ended bool
@@ -53,7 +60,7 @@ type Sender struct {
 	noticeRoom, owedNotices int
 	partial                 map[uint32]*Message
 	matched                 queue.List[Receive] // to partial messages
-	lastActive              uint64
+	counted, lastActive     uint64
 }
 
 // Join readies a sender with up to window bytes of credit. It fails if the inbox has too many.
@@ -67,6 +74,16 @@ func (s *Sender) Join(in *Inbox, peer *work.Peer, a *work.Account, src *progress
 	return nil
 }
 
+// Become says whose the messages are, before the first.
+func (s *Sender) Become(peer *work.Peer) {
+	s.peer.Connections--
+	s.peer = peer
+	peer.Connections++
+}
+
+// Used reports whether a message has come.
+func (s *Sender) Used() bool { return s.matches > 0 || s.Space() < s.window }
+
 // Window returns the credit that the peer has when nothing is waiting.
 func (s *Sender) Window() int { return s.window }
 
@@ -78,12 +95,12 @@ func (s *Sender) Space() int { return s.room + s.owed }
 func (s *Sender) Allows(n int) bool { return n <= s.room-MessageCost }
 
 // Owed returns the credit that can be given back.
-func (s *Sender) Owed() (bytes, notices int) { return s.owed, s.owedNotices }
+func (s *Sender) Owed() (bytes, notices int) { return max(s.owed, 0), s.owedNotices }
 
 // Return gives all that is owed back to the peer.
 func (s *Sender) Return() {
-	s.room, s.noticeRoom = s.room+s.owed, s.noticeRoom+s.owedNotices
-	s.owed, s.owedNotices = 0, 0
+	s.room, s.noticeRoom = s.room+max(s.owed, 0), s.noticeRoom+s.owedNotices
+	s.owed, s.owedNotices = min(s.owed, 0), 0
 }
 
 // Holding says whether the wire is holding the peer back, and so wants to hear of any credit.
@@ -104,12 +121,20 @@ func (s *Sender) refund(n int) {
 	}
 }
 
+// repay refunds what a message costs while it waits.
+func (s *Sender) repay(m *Message) {
+	if cost := m.cost; cost > 0 {
+		m.cost = 0
+		s.refund(cost - MessageCost)
+	}
+}
+
 func (s *Sender) tell() {
 	if !s.ended {
 		s.wire.Freed()
 		return
 	}
-	s.in.reserved -= s.owed + s.owedNotices*noticeCost
+	s.in.reserved -= max(s.owed, 0) + s.owedNotices*noticeCost
 	s.Return()
 	s.account.Fold()
 }
@@ -120,13 +145,16 @@ func (s *Sender) Matched() iter.Seq[*Receive] { return s.matched.All() }
 // Busy reports whether there is such a receive.
 func (s *Sender) Busy() bool { return !s.matched.Empty() }
 
-// Refuse fails the receives that wait for this sender's peer alone.
-func (s *Sender) Refuse(cause error) {
+// Refuse fails the receives that wait for a peer alone, under any of its names, or else under
+// this one. It reports whether there were any.
+func (s *Sender) Refuse(peer *work.Peer, anyName bool, cause error) (some bool) {
 	for r := range s.in.Receives() {
-		if r.want.From == s.peer {
+		if r.Asker() == peer || anyName && r.want.From == peer {
 			r.fail(s.account, cause)
+			some = true
 		}
 	}
+	return some
 }
 
 // End forgets the messages whose rest will not come. If the inbox has one sender those
@@ -171,9 +199,11 @@ func (s *Sender) End(cause error) {
 	}
 }
 
-// Trim frees what a burst left behind, if the inbox has been quiet since the last call.
+// Trim frees what a burst left behind, if the inbox has been quiet since the last call. Other
+// senders' matches are seen by their own calls, which come as often.
 func (s *Sender) Trim() {
 	in := s.in
+	in.matches, s.counted = in.matches+s.matches-s.counted, s.matches
 	if active := in.posts + in.matches; active != s.lastActive {
 		s.lastActive = active
 		return

@@ -5,7 +5,6 @@ import (
 	"context"
 
 	"github.com/weft/weft/internal/errs"
-	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/work"
@@ -218,7 +217,7 @@ func (w *worker) postReceives(m *work.Member, rs []work.Request, from *Peer) (ac
 	} else if w.inbox.Posted() >= w.depth {
 		return 0, full(&w.errFull, w.inbox.Account, w.depth)
 	}
-	w.begin(w.inbox.New(r.Kind, buf, inbox.Match{From: from.base(), Tag: r.Tag, Ignore: r.Ignore}, m, r.ID), from)
+	w.begin(w.inbox.New(r.Kind, buf, match(from, r.Tag, r.Ignore), m, r.ID), from)
 	return 1, nil
 }
 

@@ -84,6 +84,13 @@ func (c *Conn) Stats() work.Stats {
 	return c.total
 }
 
+// Progress returns a number that grows as the connection's operations get on.
+func (c *Conn) Progress() uint64 {
+	c.engine.Lock()
+	defer c.engine.Unlock()
+	return c.link.wire.Strides()
+}
+
 // Close delivers what was sent and ends the connection, or says what it could not.
 func (c *Conn) Close() error { return c.closeLink(&c.link) }
 

@@ -36,7 +36,10 @@ type Endpoint struct {
 	wg          sync.WaitGroup
 
 	// The rest is guarded by the engine's lock.
-	peers  map[netip.AddrPort]weak.Pointer[Peer]
+	peers map[netip.AddrPort]weak.Pointer[Peer]
+	lives map[uint64]weak.Pointer[Peer] // by id: the Peer that an endpoint's messages are from
+	owing map[*Peer]struct{}            // named peers that have a loss to report, and must not be forgotten
+	seeking
 	serial uint64 // links so far
 	lost   error  // the first link that ended with something unconfirmed
 }
@@ -62,7 +65,7 @@ func (h *Host) NewEndpoint(addr string, p wire.EndpointProtocol, o handshake.Opt
 }
 
 func (h *Host) newEndpoint(p wire.EndpointProtocol, budget int) *Endpoint {
-	e := &Endpoint{protocol: p, id: memory.Random(), peers: map[netip.AddrPort]weak.Pointer[Peer]{}}
+	e := &Endpoint{protocol: p, id: memory.Random() | 2, peers: map[netip.AddrPort]weak.Pointer[Peer]{}}
 	e.init(h, maxHotLinks, endpointDepth, budget)
 	e.endpoint, e.inbox.Account = e, &work.Account{Ledger: &h.ledger}
 	e.ctx, e.stop = context.WithCancel(context.Background())
@@ -83,6 +86,12 @@ func (e *Endpoint) Close() error {
 	e.refusal = wire.ErrEndpointClosed
 	e.inbox.Refuse(e.refusal)
 	links := slices.Collect(e.links.All())
+	for _, l := range links {
+		l.peer.live = nil
+	}
+	if e.seekTimer != nil {
+		e.seekTimer.Stop()
+	}
 	e.engine.Unlock()
 	var closing sync.WaitGroup
 	for _, l := range links {
@@ -101,4 +110,5 @@ func (e *Endpoint) ended(l *link) {
 	if l.node.Remove(); l.state != aborted && e.lost == nil {
 		e.lost = l.unconfirmed()
 	}
+	l.peer.ended(l)
 }

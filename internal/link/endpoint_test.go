@@ -79,6 +79,8 @@ func FuzzEndpoint(f *testing.F) {
 func TestDialsFromAConnectedPeer(t *testing.T) {
 	c := newCrowd(t)
 	defer c.end()
+	named, err := c.Peer("127.0.0.1:1")
+	must(t, err)
 	first, err := c.called(1, 1, 7, 5)
 	must(t, err)
 	for _, serial := range []uint64{4, 5} {
@@ -87,8 +89,8 @@ func TestDialsFromAConnectedPeer(t *testing.T) {
 		}
 	}
 	second, err := c.called(1, 1, 7, 6)
-	if err != nil || second == first || first.peer.Context() != second.ctx || first.cause() != nil {
-		t.Fatalf("a later dial should be used and leave the first to end: %v", err)
+	if err != nil || second == first || named.Context() != second.ctx || !errors.Is(first.cause(), errs.ErrPeerLost) {
+		t.Fatalf("a later dial should end the first and be used: %v", err)
 	}
 	third, err := c.called(1, 1, 8, 1)
 	must(t, err)
@@ -164,7 +166,7 @@ func TestAPeersStatsCoverALinkThatHasBeenSucceeded(t *testing.T) {
 	h, first, _ := twoSenders(t)
 	defer h.end()
 	first.feed(pk(packet.Tagged, 0, 7), 5)
-	_, err := h.called(101, 1, 0, 1)
+	_, err := h.called(101, 1, 101, 1)
 	must(t, err)
 	h.b.post(h, work.Request{Kind: work.Recv, Tag: 7})
 	if got := first.peer.Stats().Done[work.Recv]; got != (work.Count{Ops: 1, Bytes: 5}) {

@@ -39,7 +39,8 @@ var ErrHostClosed = errs.New(net.ErrClosed, "", "the domain is closed")
 
 // Init readies the host.
 func (h *Host) Init() {
-	h.env = wire.Env{Regions: h.Regions, Logger: h.Logger, CloseTimeout: h.CloseTimeout}
+	h.env.Regions, h.env.Logger, h.env.CloseTimeout = h.Regions, h.Logger, h.CloseTimeout
+	h.BeatTimeout = min(h.PeerTimeout, max(2*h.CloseTimeout, time.Second)) // closing hears of progress by heartbeats
 	h.Failed, h.workers = h.ledger.Fail, map[*worker]struct{}{}
 }
 

@@ -37,9 +37,11 @@ type link struct {
 	state   state
 	refusal error // why new operations are refused, unless it is open
 
-	worker *worker
-	node   queue.Node[link]
-	peer   *Peer // nil on a Conn
+	worker   *worker
+	node     queue.Node[link]
+	peer     *Peer // nil on a Conn
+	home     *Peer // whose its messages are, once it has a queue pair
+	endKnown bool  // a receive has failed with it
 	joining
 
 	ctx        context.Context
@@ -68,7 +70,9 @@ func (l *link) attach(t *handshake.Terms) {
 	if a.Provider = t.Info.Provider; a.Peer == "" {
 		a.Peer = t.Info.Remote.String()
 	}
-	l.wire.Attach(t)
+	if err := l.wire.Attach(t); err != nil {
+		defer l.Fail(err)
+	}
 	h.passedOver(a.Peer, t.Info.PassedOver)
 	again := a.Total.Connects > 0 && t.PeerID != h.ID
 	if a.Connects++; again {
@@ -76,7 +80,7 @@ func (l *link) attach(t *handshake.Terms) {
 	}
 	a.Fold()
 	h.Logger.Debug("weft: connected", "peer", a.Peer, "provider", a.Provider, "again", again)
-	l.port.Source.Start(t.QP, t.Lifeline, h.PeerTimeout, t.PeerTimeout)
+	l.port.Source.Start(t.QP, t.Lifeline, h.PeerTimeout, min(t.PeerTimeout, h.BeatTimeout))
 }
 
 // close takes the lock, and delivers what was sent and ends the link, or says what it could not.
@@ -118,7 +122,7 @@ func (l *link) abort() {
 
 // unconfirmed returns the error for what is not known to have arrived, or nil.
 func (l *link) unconfirmed() error {
-	if cause := l.wire.Lost(); cause != nil {
+	if cause := l.port.Lost(); cause != nil {
 		return l.port.Account.Wrap("close", errs.New(nil, "", "not all that was sent is known to have arrived: %w", cause))
 	}
 	return nil
@@ -133,6 +137,9 @@ func (l *link) PeerClosed() {
 // refuse turns away new operations and waiting receives, and gives the rest a time limit.
 func (l *link) refuse(next state, cause error) {
 	w, p := l.worker, l.port
+	if l.state == open && l.home != nil {
+		l.home.open--
+	}
 	if l.state = next; next == closing || next > failed {
 		l.refusal = errs.ErrClosed
 	} else if l.refusal == nil {
@@ -145,17 +152,34 @@ func (l *link) refuse(next state, cause error) {
 		if w.inbox.Refuse(l.refusal); next == closing || next > failed {
 			w.refusal = l.refusal
 		}
-	} else if l.peer.link == l {
-		p.Inbox.Refuse(l.refusal)
+	} else {
+		l.peer.refuse(l)
 	}
-	if limit := w.host.CloseTimeout; l.closeTimer == nil && !next.ended() {
-		l.closeTimer = time.AfterFunc(limit, func() {
-			w.engine.Lock()
-			defer w.engine.Unlock()
+	if l.closeTimer == nil && !next.ended() {
+		l.limitClosing()
+	}
+}
+
+// limitClosing ends the link once nothing has moved for CloseTimeout.
+func (l *link) limitClosing() {
+	const looks = 8
+	w, last, still := l.worker, l.wire.Strides(), 0
+	limit := w.host.CloseTimeout
+	l.closeTimer = time.AfterFunc(limit/looks, func() {
+		w.engine.Lock()
+		defer w.engine.Unlock()
+		if l.state.ended() {
+			return
+		}
+		if now := l.wire.Strides(); now != last {
+			last, still = now, 0
+		} else if still++; still == looks {
 			l.Fail(errs.New(net.ErrClosed, "have the peer receive what is sent, or raise Config.CloseTimeout",
-				"closing did not finish within %v: %w", limit, context.DeadlineExceeded))
-		})
-	}
+				"closing did not finish, and nothing has moved for %v: %w", limit, context.DeadlineExceeded))
+			return
+		}
+		l.closeTimer.Reset(limit / looks)
+	})
 }
 
 // Fail ends the link and completes every operation.
@@ -178,7 +202,7 @@ func (l *link) end(next state, cause error) {
 	if l.closeTimer != nil {
 		l.closeTimer.Stop()
 	}
-	l.port.Hangup()
+	l.wire.Hangup(next != aborted && (cause == errs.ErrClosed || cause == errs.ErrPeerClosed)) //nolint:errorlint // these very values
 	l.refuse(next, cause)
 	if l.wire.End(cause); l.peer != nil {
 		l.peer.endpoint.ended(l)
@@ -204,7 +228,7 @@ func (l *link) Stopped() {
 	// Until it is closed, a Conn that holds messages can still touch a region, and one that
 	// may have lost something has that to report.
 	w.engine.Lock()
-	keep := l.state == failed && (p.Inbox.Space() < p.Inbox.Window() || l.wire.Lost() != nil)
+	keep := l.state == failed && (p.Inbox.Space() < p.Inbox.Window() || l.port.Lost() != nil)
 	w.engine.Unlock()
 	if !keep {
 		w.host.drop(w)

@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/weft/weft/internal/errs"
@@ -11,25 +12,26 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// How endpoints come by their links.
+// joining is how a link between endpoints comes about.
 //
 // A link exists from its first use, and operations queue on it until a queue pair is
 // attached: that of its own dial, or of the peer's if the peer dials too. When two dials
 // cross, the wire says which survives. Each link has a serial number at each end, which tells
-// a dial that was overtaken from one that is meant to replace a link.
-const (
-	minBackoff = 25 * time.Millisecond
-	maxBackoff = time.Second
-)
-
-// joining is a link's part in this.
+// a dial that was overtaken from one that is meant to replace a link. A Peer dials only once its
+// last link has ended, so the link that is replaced is dead.
 type joining struct {
 	mine, theirs handshake.Identity
 	cancelDial   context.CancelFunc // set while its own dial may still give it a queue pair
+	reached      bool               // the peer may have heard of that dial
 }
 
+var (
+	errRestarted = errs.New(errs.ErrPeerLost, "", "peer lost: it has restarted")
+	errReplaced  = errs.New(errs.ErrPeerLost, "see the peer's log for why", "peer lost: it has given this connection up, and dialled again")
+)
+
 // newLink makes a link to p that has no queue pair yet.
-func (p *Peer) newLink() (*link, error) {
+func (p *Peer) newLink(lane string) (*link, error) {
 	e, l := p.endpoint, new(link)
 	if e.refusal != nil {
 		return nil, e.refusal
@@ -37,14 +39,15 @@ func (p *Peer) newLink() (*link, error) {
 		return nil, err
 	}
 	e.serial++
-	l.mine = handshake.Identity{ID: e.id, Port: e.local.Port(), Serial: e.serial, Window: l.port.Inbox.Window()}
+	l.mine = handshake.Identity{ID: e.id, Port: e.local.Port(), Serial: e.serial, Window: l.port.Inbox.Window(), Lane: lane}
 	l.port.Account.Peer, l.port.Account.Total = p.addr.String(), &p.Peer.Stats
+	p.links = append(p.links, l)
 	return l, nil
 }
 
 // succeed makes a new link for p's operations to use, in place of any that it had.
 func (p *Peer) succeed() (*link, error) {
-	l, err := p.newLink()
+	l, err := p.newLink(p.lane())
 	if err != nil {
 		return nil, err
 	}
@@ -55,19 +58,36 @@ func (p *Peer) succeed() (*link, error) {
 	return l, nil
 }
 
-// connect starts a new link to p.
+// connect returns p's link if it is open, or else another that the peer has dialled, or starts one.
 func (p *Peer) connect() (*link, error) {
+	e, prior := p.endpoint, p.link
+	if prior != nil && prior.state == open {
+		return prior, nil
+	}
+	for _, l := range p.links {
+		if l.state == open && l.home != nil && l.theirs.ID != e.id && (prior == nil || prior.state.ended()) {
+			p.link, p.ctx = l, l.ctx
+			return l, nil
+		}
+	}
 	l, err := p.succeed()
 	if err != nil {
 		return nil, err
 	}
-	e := p.endpoint
 	ctx, cancel := context.WithCancel(e.ctx)
-	l.cancelDial = cancel
-	delay := p.retryAt - wait.Now()
+	me := l.mine
+	if l.cancelDial = cancel; !p.named {
+		me.Want = p.life
+	}
 	e.wg.Go(func() {
 		defer cancel()
-		t, err := e.dial(ctx, l, delay)
+		if prior != nil {
+			select {
+			case <-prior.gone:
+			case <-ctx.Done():
+			}
+		}
+		t, err := e.dial(ctx, l, me)
 		e.engine.Lock()
 		defer e.engine.Leave(nil)
 		if err == nil {
@@ -78,8 +98,7 @@ func (p *Peer) connect() (*link, error) {
 			t.Close()
 		case l.cancelDial == nil:
 		case err != nil:
-			p.backoff = min(max(2*p.backoff, minBackoff), maxBackoff)
-			p.retryAt = wait.Now() + p.backoff
+			p.slow(maxBackoff)
 			l.Fail(errs.New(nil, "", "cannot connect: %w", err))
 		default:
 			l.cancelDial = nil
@@ -90,16 +109,29 @@ func (p *Peer) connect() (*link, error) {
 }
 
 // dial runs without the lock.
-func (e *Endpoint) dial(ctx context.Context, l *link, delay time.Duration) (t *handshake.Terms, err error) {
+func (e *Endpoint) dial(ctx context.Context, l *link, me handshake.Identity) (t *handshake.Terms, err error) {
+	e.engine.Lock()
+	delay := l.peer.retryAt - wait.Now()
+	e.engine.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, e.dialTimeout+max(delay, 0))
 	defer cancel()
+	o := e.opts
+	o.Reached = func() {
+		e.engine.Lock()
+		defer e.engine.Unlock()
+		l.reached = true
+	}
 	for err = handshake.ErrCrossed; errors.Is(err, handshake.ErrCrossed); delay = maxBackoff / 4 {
 		select {
 		case <-time.After(delay):
-			t, err = e.protocol.Dial(ctx, &e.host.Host, l.peer.addr, e.opts, l.mine)
+			t, err = e.protocol.Dial(ctx, &e.host.Host, l.peer.addr, o, me)
 		case <-ctx.Done():
 			return nil, errs.New(nil, "", "%v: %w", err, ctx.Err())
 		}
+	}
+	if err == nil && me.Want != 0 && t.Endpoint.ID != me.Want { // it knows nothing of Want
+		t.Close()
+		return nil, handshake.OtherError(t.Endpoint.ID)
 	}
 	return t, err
 }
@@ -110,7 +142,14 @@ func (e *Endpoint) join(l *link, t *handshake.Terms) {
 		t.Close()
 		return
 	}
-	l.theirs, l.peer.backoff, l.peer.retryAt = *t.Endpoint, 0, 0
+	p := l.peer
+	l.theirs, p.retryAt, p.joinedAt, p.done = *t.Endpoint, 0, wait.Now(), p.accomplished()
+	p.meet(l.theirs.ID)
+	if l.home = p.home(); l.state == open {
+		l.home.open++
+	}
+	l.port.Inbox.Become(l.home.base())
+	e.joins++
 	e.wg.Add(1) // until it has Stopped
 	l.attach(t)
 }
@@ -150,41 +189,49 @@ func (e *Endpoint) accept(c *handshake.Candidate) {
 	}
 }
 
-var errRestarted = errs.New(errs.ErrPeerLost, "", "peer lost: it has restarted")
-
 // linkFor returns the link that a peer's dial is to serve.
 func (e *Endpoint) linkFor(c wire.Caller) (l *link, err error) {
-	p := e.peerAt(c.Addr)
+	p := e.peerFor(c)
 	if c.Rank == 0 { // its own dial, whose other end only receives
-		return p.newLink()
-	}
-	old := p.link
-	if old != nil && (old.theirs.ID != c.ID || c.Serial <= old.theirs.Serial) {
-		old.port.Source.Drain() // it may be found to have ended
-	}
-	switch {
-	case c.Serial != 0 && c.Serial == p.taker.Serial && c.ID == p.taker.ID: // it may come even after the winner has ended
+		return p.newLink("itself")
+	} else if c.Serial != 0 && c.Serial == p.taker.Serial && c.ID == p.taker.ID { // it may come even after the winner has ended
 		return nil, handshake.ErrCrossed
+	}
+	for _, old := range slices.Clone(p.links) {
+		switch old.port.Source.Drain(); { // it may be found to have ended
+		case old.cancelDial != nil:
+		case old.theirs.ID != c.ID:
+			old.Fail(errRestarted)
+		case old.theirs.Lane == c.Lane && old.theirs.Serial < c.Serial:
+			old.Fail(errReplaced)
+		}
+	}
+	switch old := p.link; {
 	case old == nil || old.state.ended():
-	case old.cancelDial != nil && c.Rank < 0:
+		l, err = p.succeed()
+	case old.cancelDial != nil && old.reached && c.Rank < 0:
 		return nil, handshake.ErrCrossed
 	case old.cancelDial != nil:
 		old.cancelDial()
-		old.cancelDial, old.theirs = nil, c.Identity
-		return old, nil
-	case old.theirs.ID != c.ID:
-		old.Fail(errRestarted)
-	case c.Serial <= old.theirs.Serial:
+		old.cancelDial, l = nil, old
+	case old.theirs.Lane != c.Lane:
+		l, err = p.newLink("beside " + p.addr.String())
+	default:
 		// On a wire with no serials it may have restarted with the same id. Then the probe
 		// ends the old link, and it dials again.
-		if s := &old.port.Source; s.Running() {
-			old.wire.Probe()
-			s.Settle()
-		}
+		old.probe()
 		return nil, handshake.ErrCrossed
 	}
-	if l, err = p.succeed(); err == nil {
+	if err == nil {
 		l.theirs = c.Identity
 	}
 	return l, err
+}
+
+// probe has a link end soon if the far end has forgotten it.
+func (l *link) probe() {
+	if s := &l.port.Source; s.Running() {
+		l.wire.Probe()
+		s.Settle()
+	}
 }

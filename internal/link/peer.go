@@ -1,35 +1,39 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
 	"net/netip"
-	"runtime"
-	"time"
+	"slices"
 	"unsafe"
-	"weak"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/handshake"
 	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/internal/work"
 )
 
-// Peer is another endpoint, known by the address that it listens on. It outlives
-// its links: each use finds the current one, or starts another.
+// Peer is another endpoint. It outlives its links: each use finds the current one, or
+// starts another.
 type Peer struct {
 	work.Peer
 	endpoint *Endpoint
 	addr     netip.AddrPort
 
 	// Guarded by the engine's lock.
-	link    *link // the latest; nil before the first use
-	ctx     context.Context
-	endCtx  context.CancelCauseFunc // the first link's, if ctx was asked for before it
-	taker   handshake.Identity      // the peer's link that took this side's last dial, and dropped any of its own
-	backoff time.Duration
-	retryAt time.Duration
+	live   *link   // link, while nothing stands between an operation and it
+	link   *link   // the one that its operations use, or last used
+	links  []*link // all that have not ended
+	loss   wire.Loss
+	ctx    context.Context
+	endCtx context.CancelCauseFunc // the first link's, if ctx was asked for before it
+	taker  handshake.Identity      // the peer's link that took this side's last dial, and dropped any of its own
+	identity
+	pace
 }
 
 // PeerOf returns the peer that starts with p, or nil.
@@ -38,79 +42,82 @@ func PeerOf(p *work.Peer) *Peer { return (*Peer)(unsafe.Pointer(p)) }
 // base undoes PeerOf.
 func (p *Peer) base() *work.Peer { return (*work.Peer)(unsafe.Pointer(p)) }
 
-// Peer returns the peer at addr: the same one for as long as anybody holds it.
-func (e *Endpoint) Peer(addr string) (*Peer, error) {
-	a, err := e.resolve(addr)
-	if err == nil {
-		e.engine.Lock()
-		defer e.engine.Unlock()
-		if err = e.refusal; err == nil {
-			return e.peerAt(a), nil
-		}
-	}
-	return nil, &errs.OpError{Op: "find peer", Peer: addr, Err: err}
-}
-
-func (e *Endpoint) resolve(addr string) (netip.AddrPort, error) {
-	network := "tcp"
-	if _, err := netip.ParseAddrPort(addr); err != nil && !e.local.Addr().IsUnspecified() {
-		network = map[bool]string{true: "tcp4", false: "tcp6"}[e.local.Addr().Is4()]
-	}
-	tcp, err := net.ResolveTCPAddr(network, addr)
-	if err == nil && tcp.Port == 0 {
-		err = errors.New("the port is 0")
-	}
-	if err != nil {
-		return netip.AddrPort{}, errs.New(nil, `give the "host:port" of the peer's Endpoint.Addr`, "%w", err)
-	}
-	a := handshake.AddrPort(tcp)
-	if !a.Addr().IsValid() || a.Addr().IsUnspecified() {
-		a = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), a.Port()) // as net.Dial reads it
-	}
-	return a, nil
-}
-
-func (e *Endpoint) peerAt(a netip.AddrPort) *Peer {
-	if p := e.peers[a].Value(); p != nil {
-		return p
-	}
-	p := &Peer{endpoint: e, addr: a}
-	e.peers[a] = weak.Make(p)
-	runtime.AddCleanup(p, func(w weak.Pointer[Endpoint]) {
-		if e := w.Value(); e != nil {
-			e.engine.Lock()
-			defer e.engine.Unlock()
-			if e.peers[a].Value() == nil {
-				delete(e.peers, a)
-			}
-		}
-	}, weak.Make(e))
-	return p
-}
-
 // Addr returns the address that the peer listens on.
 func (p *Peer) Addr() net.Addr { return net.TCPAddrFromAddrPort(p.addr) }
 
 // ready returns the link if it is in use already, or nil.
 func (p *Peer) ready() *link {
-	if l := p.link; l != nil && l.state == open && p.endpoint.refusal == nil && l.port.Source.Use() {
+	if l := p.live; l != nil && l.port.Source.Use() {
 		return l
 	}
 	return nil
 }
 
-// use returns the link for an operation, dialling if need be.
-func (p *Peer) use(k work.Kind) (*link, error) {
-	if l := p.link; l != nil && l.state == open && p.endpoint.refusal == nil {
-		l.port.Source.Displace()
-		return l, nil
+// use returns the link for an operation, dialling if need be, or reports a loss.
+func (p *Peer) use(k work.Kind) (l *link, err error) {
+	if p.endpoint.refusal != nil {
+		err = p.endpoint.refusal
+	} else if err = p.takeLoss(); err == nil {
+		l, err = p.connect()
 	}
-	l, err := p.connect()
 	if err != nil {
 		a := work.Account{Total: &p.Peer.Stats, Ledger: &p.endpoint.host.ledger, Peer: p.addr.String()}
 		return nil, a.Failure(k, err)
 	}
+	p.enliven()
+	l.port.Source.Displace()
 	return l, nil
+}
+
+func (p *Peer) enliven() {
+	if p.live = nil; p.link != nil && p.link.state == open && p.alias == nil && p.endpoint.refusal == nil && !p.loss.Pending() {
+		p.live = p.link
+	}
+}
+
+// takeLoss returns, once, what an earlier link has lost without the program's knowing.
+func (p *Peer) takeLoss() error {
+	if delete(p.endpoint.owing, p); !p.loss.Pending() {
+		return nil
+	}
+	return p.loss.Take()
+}
+
+// refuse fails the receives that have been waiting for a link which is no longer open.
+func (p *Peer) refuse(l *link) {
+	if p.live == l {
+		p.live = nil
+	}
+	switch home := cmp.Or(l.home, p.home()); {
+	case p.link != nil && p.link.state == open:
+	case home.open == 0:
+		l.endKnown = l.port.Inbox.Refuse(home.base(), true, l.refusal) || l.endKnown
+	case l.state == closing || l.state > failed:
+		l.port.Inbox.Refuse(p.base(), false, l.refusal)
+	}
+}
+
+// ended takes over what a link has lost. Nothing that was queued on its successor may follow that.
+func (p *Peer) ended(l *link) {
+	p.links = slices.DeleteFunc(p.links, func(other *link) bool { return other == l })
+	if l.home != nil {
+		p.dropped(l)
+	}
+	loss := &l.port.Loss
+	if l.state == aborted || l.endKnown {
+		loss.Expected()
+	}
+	if !loss.Pending() {
+		return
+	}
+	if next := p.link; next != nil && next.state == open && next.port.Busy() {
+		next.Fail(loss.Take())
+		return
+	}
+	p.loss, p.live = *loss, nil
+	if p.named {
+		queue.Put(&p.endpoint.owing, p, struct{}{})
+	}
 }
 
 // lock is use that takes the lock, and keeps it unless it fails.
@@ -178,41 +185,32 @@ func (p *Peer) Context() context.Context {
 func (p *Peer) Stats() work.Stats {
 	p.endpoint.engine.Lock()
 	defer p.endpoint.engine.Unlock()
-	if l := p.link; p.Connections == 1 && l != nil && !l.state.ended() {
+	for _, l := range p.links {
 		l.port.Account.Fold()
-	} else if p.Connections > 0 {
-		for _, l := range p.links() {
-			l.port.Account.Fold()
-		}
 	}
 	return p.Peer.Stats
 }
 
-// links returns p's links that have not ended. There are two for the endpoint itself, and for
-// a peer that has dialled again before its last was seen to end.
-func (p *Peer) links() (links []*link) {
-	for l := range p.endpoint.links.All() {
-		if l.peer == p {
-			links = append(links, l)
-		}
-	}
-	return links
-}
-
-// snapshot is links that takes the lock.
+// snapshot takes the lock, and returns the links.
 func (p *Peer) snapshot() []*link {
 	p.endpoint.engine.Lock()
 	defer p.endpoint.engine.Unlock()
-	return p.links()
+	return slices.Clone(p.links)
 }
 
-// Close closes the peer's links.
+// Close closes the peer's links, and reports any loss.
 func (p *Peer) Close() error {
 	var failures []error
 	for _, l := range p.snapshot() {
 		failures = append(failures, l.close())
 	}
-	return errors.Join(failures...)
+	p.endpoint.engine.Lock()
+	defer p.endpoint.engine.Unlock()
+	err := errors.Join(failures...)
+	if loss := p.takeLoss(); err == nil && loss != nil {
+		err = &errs.OpError{Op: "close", Peer: p.addr.String(), Err: loss}
+	}
+	return err
 }
 
 // Abort aborts the peer's links.

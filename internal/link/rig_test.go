@@ -246,6 +246,7 @@ func (h *hub) called(port uint16, rank int, id, serial uint64) (line, error) {
 
 // admit connects the endpoint on a port.
 func (h *hub) admit(port uint16, qp *scriptQP, t *handshake.Terms) line {
+	t.Endpoint.ID = cmp.Or(t.Endpoint.ID, uint64(port))
 	l, err := h.called(port, 1, t.Endpoint.ID, 0)
 	must(h.b, err)
 	l.qp = qp

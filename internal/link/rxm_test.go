@@ -370,6 +370,7 @@ func TestRxmLearnsTheRendezvousFromAnAnswer(t *testing.T) {
 func TestRxmTellsARestartByItsProcessID(t *testing.T) {
 	v := newRxmVictim(t, false, true)
 	defer v.end()
+	v.with(func() { v.peer.named = true })
 	_, err := v.e.called(peerPort, 1, peerPID, 0)
 	v.with(func() {
 		if !errors.Is(err, handshake.ErrCrossed) || v.cause() != nil || v.qp.probes != 1 {
@@ -381,7 +382,7 @@ func TestRxmTellsARestartByItsProcessID(t *testing.T) {
 		t.Fatalf("another id: %v, with the link at %v", err, v.cause())
 	}
 	cancelled := false
-	l.with(func() { l.cancelDial = func() { cancelled = true } }) // as if this side had dialled
+	l.with(func() { l.cancelDial, l.reached = func() { cancelled = true }, true }) // as if this side had dialled
 	if _, err := v.e.called(peerPort, -1, 1, 0); !errors.Is(err, handshake.ErrCrossed) || cancelled {
 		t.Errorf("a crossing dial from a lower address: %v", err)
 	}

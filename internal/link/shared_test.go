@@ -24,6 +24,8 @@ type sharedQP struct {
 	shows        uint32
 }
 
+var _ provider.Shared = (*sharedQP)(nil)
+
 const sourceKey, sourceSize = 9, 200
 
 func newSharedQP() *sharedQP {
@@ -50,6 +52,10 @@ func (q *sharedQP) Show(r *memory.Region) (uint32, bool) {
 	q.shows++
 	return q.shows, !r.Closed()
 }
+
+func (*sharedQP) Unshow(*memory.Region) {}
+
+func (*sharedQP) Stretch(_ bool, _ provider.Target, n int) (int, bool) { return n, false }
 
 func (q *sharedQP) Attach(t provider.Target, size int64) bool {
 	if t.Key != sourceKey || size <= 0 || size > sourceSize {

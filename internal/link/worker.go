@@ -75,14 +75,28 @@ func (w *worker) checkNotice() error {
 // begin matches a receive or lets it wait. One that names a peer whose link has ended dials
 // it again, so as not to wait for ever for a dead one.
 func (w *worker) begin(r *inbox.Receive, from *Peer) {
-	if !w.inbox.Begin(r) || from == nil || from.link == nil {
+	if !w.inbox.Begin(r) || from == nil {
 		return
 	}
-	if from.link.state == open {
-		from.link.port.Source.Heat()
-	} else if _, err := from.connect(); err != nil {
-		r.Fail(err)
+	switch l := from.link; {
+	case l != nil && l.state == open:
+		l.port.Source.Heat()
+	case from.home().open > 0:
+	case l == nil:
+		w.endpoint.seek()
+	default:
+		if _, err := from.connect(); err != nil {
+			r.Fail(err)
+		}
 	}
+}
+
+// match returns what a receive from a peer, or from anyone if that is nil, takes.
+func match(from *Peer, tag, ignore uint64) inbox.Match {
+	if from != nil && from.alias != nil {
+		return inbox.Match{From: from.home().base(), Tag: tag, Ignore: ignore, Alias: from.base()}
+	}
+	return inbox.Match{From: from.base(), Tag: tag, Ignore: ignore}
 }
 
 // finish unlocks, and returns the outcome of a receive that is done.
@@ -97,7 +111,7 @@ func (w *worker) finish(r *inbox.Receive) work.Completion {
 // if that is nil, is first in line for its next message.
 func (w *worker) direct(from *Peer) *link {
 	if s := w.engine.Only(); s != nil && w.inbox.Idle() && w.refusal == nil {
-		if l, _ := s.Owner().(*link); from == nil || from.link == l {
+		if l, _ := s.Owner().(*link); from == nil || from.live == l {
 			return l
 		}
 	}
@@ -124,7 +138,7 @@ func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uin
 		}
 		if spun = step == progress.Idle; step == progress.Done {
 			w.engine.Unlock()
-			return n, got, l.peer, nil
+			return n, got, l.home, nil
 		}
 	}
 	c := w.await(ctx, b, from, tag, ignore, spun)
@@ -136,7 +150,7 @@ func (w *worker) await(ctx context.Context, b []byte, from *Peer, tag, ignore ui
 	if err := w.checkRecv(b, from); err != nil || ctx.Err() != nil {
 		return work.Completion{Err: w.turnAway(ctx, w.inbox.Account, work.Recv, err)}
 	}
-	r := w.inbox.New(work.Recv, b, inbox.Match{From: from.base(), Tag: tag, Ignore: ignore}, nil, 0)
+	r := w.inbox.New(work.Recv, b, match(from, tag, ignore), nil, 0)
 	if w.begin(r, from); spun {
 		r.Park(ctx, &w.engine, nil)
 	} else {
@@ -148,8 +162,9 @@ func (w *worker) await(ctx context.Context, b []byte, from *Peer, tag, ignore ui
 // RecvFunc receives into the buffer that pick returns for the message's size. Pick runs
 // without the lock, while the message is set aside for this call.
 func (w *worker) RecvFunc(ctx context.Context, pick func(size int) []byte, from *Peer, tag, ignore uint64) work.Completion {
-	for e, want := &w.engine, (inbox.Match{From: from.base(), Tag: tag, Ignore: ignore}); ; {
+	for e := &w.engine; ; {
 		e.Lock()
+		want := match(from, tag, ignore)
 		if err := w.checkRecv(nil, from); err != nil || ctx.Err() != nil {
 			return work.Completion{Err: w.turnAway(ctx, w.inbox.Account, work.Recv, err)}
 		}

@@ -5,8 +5,11 @@ package memory
 const copyPiece = 256 << 10
 
 // Copy copies all of src, which may be long, to dst. They do not overlap.
-func Copy(dst, src []byte) {
-	if len(src) > copyPiece {
+func Copy(dst, src []byte) { CopyPart(dst, src, len(src)) }
+
+// CopyPart is Copy for one part of so many bytes in all.
+func CopyPart(dst, src []byte, all int) {
+	if all > copyPiece {
 		copyLong(dst[:len(src)], src)
 	} else {
 		copy(dst, src)

@@ -11,6 +11,8 @@ import (
 type Mapping struct {
 	Bytes  []byte
 	Sealed bool // it was made of a memfd
+	// Private has the offsets given to Unshare. Whoever calls that guards it.
+	Private []int
 
 	fd   int
 	open bool

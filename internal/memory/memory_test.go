@@ -3,7 +3,6 @@ package memory
 import (
 	"math"
 	"testing"
-	"time"
 )
 
 func TestSliceChecksEverything(t *testing.T) {
@@ -90,24 +89,4 @@ func TestFreedMappingsAreStale(t *testing.T) {
 	if len(buried) != maxGraves {
 		t.Errorf("%d mappings are kept reserved, want %d", len(buried), maxGraves)
 	}
-}
-
-func TestOverlappingClaimsWait(t *testing.T) {
-	r := &Region{Buf: make([]byte, 100)}
-	NewTable().Add(r)
-	r.Claim(r.Buf[:50])
-	r.Claim(r.Buf[50:])
-	r.Unclaim(r.Buf[50:])
-	got := make(chan struct{})
-	go func() {
-		r.Claim(r.Buf[49:60])
-		close(got)
-	}()
-	select {
-	case <-got:
-		t.Fatal("two overlapping claims were held at once")
-	case <-time.After(20 * time.Millisecond):
-	}
-	r.Unclaim(r.Buf[:50])
-	<-got
 }

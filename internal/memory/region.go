@@ -7,9 +7,7 @@
 package memory
 
 import (
-	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -73,10 +71,6 @@ type Region struct {
 
 	closed  atomic.Bool
 	aliases []aliasKey // guarded by its table
-
-	claimMu sync.Mutex
-	claimed sync.Cond
-	claims  []Span
 }
 
 // Closed reports whether the region has been retired.
@@ -95,28 +89,6 @@ func (r *Region) Slice(addr, n uint64, need Access) ([]byte, Verdict) {
 		return nil, OutOfBounds
 	}
 	return r.Buf[off : off+n : off+n], OK
-}
-
-// Claim waits until no other claim overlaps b, a part of the region. It lets a
-// writer checksum what it has just placed without another peer's write slipping
-// in between. A claim must not be held while waiting for the network.
-func (r *Region) Claim(b []byte) {
-	s := SpanOf(b)
-	r.claimMu.Lock()
-	for slices.ContainsFunc(r.claims, s.Overlaps) {
-		r.claimed.Wait()
-	}
-	r.claims = append(r.claims, s)
-	r.claimMu.Unlock()
-}
-
-// Unclaim ends the claim on b.
-func (r *Region) Unclaim(b []byte) {
-	r.claimMu.Lock()
-	i := slices.Index(r.claims, SpanOf(b))
-	r.claims = slices.Delete(r.claims, i, i+1)
-	r.claimMu.Unlock()
-	r.claimed.Broadcast()
 }
 
 // Span is a range of this process's addresses, from Start up to End.

@@ -73,18 +73,19 @@ func (m *Mapping) CloseFD() {
 	}
 }
 
-// Unshare makes the mapping a private copy of its memfd, and closes that. Nothing
-// that this process writes meanwhile is lost.
-func (m *Mapping) Unshare() error {
-	defer m.CloseFD()
-	_, err := unix.MmapPtr(m.fd, 0, unsafe.Pointer(&m.Bytes[0]), uintptr(len(m.Bytes)),
+// Unshare makes up to n bytes from off, which starts a page, a private copy of that part of the
+// memfd. Nothing that this process writes meanwhile is lost.
+func (m *Mapping) Unshare(off, n int) error {
+	m.Private = append(m.Private, off)
+	part := m.Bytes[off:min(off+n, len(m.Bytes))]
+	_, err := unix.MmapPtr(m.fd, int64(off), unsafe.Pointer(&part[0]), uintptr(len(part)),
 		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_FIXED|unix.MAP_NORESERVE)
 	if err != nil {
 		return os.NewSyscallError("mmap", err)
 	}
 	// A page of a private mapping follows the file until it is first written.
-	for off := 0; off < len(m.Bytes); off += os.Getpagesize() {
-		(*atomic.Uint32)(unsafe.Pointer(&m.Bytes[off])).Add(0)
+	for i := 0; i < len(part); i += os.Getpagesize() {
+		(*atomic.Uint32)(unsafe.Pointer(&part[i])).Add(0)
 	}
 	return nil
 }

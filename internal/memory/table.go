@@ -5,6 +5,7 @@ import (
 	"crypto/cipher"
 	"crypto/rand"
 	"encoding/binary"
+	"slices"
 	"sync"
 )
 
@@ -50,7 +51,6 @@ func Random() uint64 {
 
 // Add gives r its id, key and base, and opens it to peers.
 func (t *Table) Add(r *Region) {
-	r.claimed.L = &r.claimMu
 	r.Base = Random() >> 2 &^ 0xfff // leaves room to add any length
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -128,6 +128,14 @@ func (t *Table) Find(b []byte) *Region {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return t.byStart.find(SpanOf(b))
+}
+
+// Writable reports whether peers may change some byte of b.
+func (t *Table) Writable(b []byte) bool {
+	var found [4]*Region
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.ContainsFunc(t.byStart.overlapping(SpanOf(b), found[:0]), func(r *Region) bool { return r.Access&(Write|Atomic) != 0 })
 }
 
 const feistelRounds = 8

@@ -52,12 +52,15 @@ const (
 
 	// Types from Optional up are skipped by a receiver that does not know them.
 	Optional Type = 0x80
+
+	Shut    = Optional     // token: end the connection on which this domain bore it
+	WasShut = Optional + 1 // token: nothing more of that connection will be acted on
 )
 
 var words = [256]uint8{
 	Tagged: 1, Wrote: 2, Start: 3, Head: 2, Want: 4, Fill: 2, Notice: 3, Refuse: 1, Write: 2,
 	Read: 3, FetchAdd: 4, CompareSwap: 4, Result: 2, Credit: 3, Lookup: 1,
-	Grant: 4, Bye: 1, Ack: 1, Store: 4, Flush: 3, Source: 3, Fetched: 1,
+	Grant: 4, Bye: 1, Ack: 1, Store: 4, Flush: 3, Source: 3, Fetched: 1, Shut: 1, WasShut: 1,
 }
 
 // Flags. Unknown ones are ignored.
@@ -66,6 +69,7 @@ const (
 	FlagHeard   = 1 // Bye: the peer's has been heard
 	FlagDirect  = 1 // Want, Grant: the address and key are for the queue pair's own writes and reads
 
+	FlagArriving    = 1 // Credit: more than Credits has arrived since the last one that said so
 	FlagReadFlushes = 2 // Grant: a read after those writes makes them durable
 	FlagPersists    = 4 // Grant: so does the adapter's own flush
 	FlagPersistent  = 1 // Flush

@@ -40,7 +40,7 @@ type Driver interface {
 type Owner interface {
 	// Fail ends the connection, and calls Stop.
 	Fail(cause error)
-	// Beat is called five times per timeout.
+	// Beat is called at every tick.
 	Beat()
 	// Stopped is called after Stop, without the lock, when the source's goroutine has gone.
 	Stopped()
@@ -89,6 +89,7 @@ func (s *Source) Start(qp, lifeline provider.QP, timeout, peerTimeout time.Durat
 		s.spinner.stride = 31 // each poll is a system call
 	}
 	s.Heat()
+	s.stream, _ = qp.(provider.Stream)
 	s.startTicks(timeout, peerTimeout)
 	go s.run(qp.Wake(), lifeline, s.spinner)
 }

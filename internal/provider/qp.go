@@ -2,6 +2,7 @@ package provider
 
 import (
 	"errors"
+	"time"
 
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider/ring"
@@ -195,13 +196,43 @@ type NoticeSink interface {
 	Notified(data uint32, n int) (more bool)
 }
 
-// Gatherer is a QP that can send a packet's payload without copying it.
+// Gatherer is a QP that moves long payloads without copying them, and can give their
+// buffers back at any moment.
 type Gatherer interface {
+	// Full reports whether so much is queued that no long payload is to be added now.
+	// It then counts as a Reserve that found no room.
+	Full() bool
 	// CommitWith is Commit for a packet that continues with payload; together
 	// they are at most Limits.MaxPacket. Sink.Done(id) frees the payload.
 	CommitWith(payload []byte, id uint32)
-	// Keep copies the payloads queued under id, and completes them at once.
+	// Keep completes at once the payloads and work queued under id: it copies what is to
+	// be sent, and will drop the answers to reads. It leaves a Send of more than
+	// Limits.MaxTransfer alone.
 	Keep(id uint32)
+	// Divert replaces the room that Sink.Place last returned, until Placed, by another as long.
+	Divert(room []byte)
+}
+
+// Stream is a QP on TCP, where what has been flushed can wait in the system for a long time.
+type Stream interface {
+	// Queued returns the number of bytes that have ever been queued, and Acked how many of
+	// them the peer's system has. If this system cannot tell, it is those flushed.
+	Queued() uint64
+	Acked() (n uint64, known bool)
+	// Bulk returns a number that grows as writes, answers to reads and parts of packets arrive.
+	Bulk() uint64
+	// Retries is 0 while the peer's system acknowledges what is sent. Otherwise it changes
+	// with each retransmission.
+	Retries() int
+	// Reading returns how many bytes of reads are still to come. A new one waits for them.
+	Reading() int
+	// RetryEvery limits the time between retransmissions, or with 0 lifts the limit. It
+	// reports whether the system can.
+	RetryEvery(d time.Duration) bool
+	// CloseWrite follows the last Flush, and tells the peer that nothing more will come.
+	CloseWrite()
+	// Reset has Close throw away what has not left, unless CloseWrite has been called.
+	Reset()
 }
 
 // Granter is a QP that does not understand software keys. Its owner asks the
@@ -226,9 +257,9 @@ type Persister interface {
 	Persists(r *memory.Region) bool
 }
 
-// ErrHosted completes, before Post returns, a work whose region is still open but
-// can no longer be reached by its Target. It and later ones are to go as packets.
-var ErrHosted = errors.New("the region is hosted from now on")
+// ErrHosted completes, before Post returns, a work whose region is open but cannot be
+// reached there by its Target. It is to go as packets, as far as Shared.Stretch says.
+var ErrHosted = errors.New("that part of the region is hosted")
 
 // Lender is a QP that does not understand software keys, and can open any slice to its
 // peer, so that a long message needs no copy. An adapter may open it to its domain's other
@@ -255,4 +286,9 @@ type Shared interface {
 	// fails for a region that peers may write, unless this one has been granted it. Revoke
 	// undoes both.
 	Show(r *memory.Region) (key uint32, ok bool)
+	// Unshow undoes Show alone. A Copy that has not ended by then fails.
+	Unshow(r *memory.Region)
+	// Stretch reports whether the byte at t is hosted for writing, or else for reading, and how
+	// many of the n from there are alike: at least one.
+	Stretch(write bool, t Target, n int) (alike int, hosted bool)
 }

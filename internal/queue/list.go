@@ -28,6 +28,14 @@ func (l *List[T]) First() *T { return l.head.item() }
 // Next returns the item after n, or nil.
 func (n *Node[T]) Next() *T { return n.next.item() }
 
+// Front returns the first item of the list that n is in, or nil if it is in none.
+func (n *Node[T]) Front() *T {
+	if n.list == nil {
+		return nil
+	}
+	return n.list.First()
+}
+
 // In reports whether n is in l.
 func (n *Node[T]) In(l *List[T]) bool { return n.list == l }
 

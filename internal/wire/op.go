@@ -9,13 +9,12 @@ import (
 	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/packet"
-	"github.com/weft/weft/internal/progress"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/work"
 )
 
-// MaxRequests bounds the reads, atomics, stores and flushes under way.
+// MaxRequests bounds the reads, atomics, stores and flushes that the peer's program is asked for at once.
 const MaxRequests = 256
 
 // Stage is where an operation stands.
@@ -57,11 +56,16 @@ type state struct {
 	Direct     bool // the rest of a long message goes by the queue pair's writes, to Target
 	stalled    bool // it has waited for credit
 	counted    bool // it is in Requests
+	Ghost      bool // it has been abandoned, and stands here only for its answer
+	Hosted     bool // the data up to End goes as packets, though its region is mapped
+	Packets    bool // some of a write has gone as packets
+	doomed     bool // it fails because of a Loss
+	failing    bool // it is the cause of one
 	Pending    int  // pieces that the provider has not completed
 	Off, End   int  // how far its data has come, and has to go
 
 	// A long message:
-	Head    int
+	Head    int    // for a hosted read, where its request began
 	PeerOp  uint32 // its receive
 	Message *inbox.Message
 	Region  *memory.Region // that holds Buf, if the receiver may copy from there
@@ -70,7 +74,8 @@ type state struct {
 	Target    provider.Target // the operation's first byte at the peer
 	Tag       uint64
 	Data, Cmp uint64 // for a flush, Data is its length
-	Seq       uint64 // orders stores and flushes, or says which acknowledgement ends a write
+	Born      uint64 // orders a connection's operations, from 1
+	Seq       uint64 // the acknowledgement that it waits for
 	Scratch   [8]byte
 }
 
@@ -87,9 +92,12 @@ func (p *Port) Submit(r *work.Request, m *work.Member) *Op {
 	o.Level, o.Fence, o.End, o.Tag = r.Level, r.Fence || r.Kind == work.Store64, len(buf), r.Tag
 	if r.Kind != work.Send {
 		o.Remote, o.Target = r.Remote, provider.Target{Addr: r.Remote.Base + uint64(r.Offset), Key: r.Remote.Key}
-		if o.Data, o.Cmp, o.Seq = r.Data, r.Compare, p.made; r.Kind == work.Flush {
+		if o.Data, o.Cmp = r.Data, r.Compare; r.Kind == work.Flush {
 			o.Data = uint64(r.Len)
 		}
+	}
+	if o.Born = p.made; p.Wary && p.Loss.Pending() {
+		p.Loss.doom(o)
 	}
 	p.Fresh.Push(&o.Node)
 	p.Wake()
@@ -130,9 +138,9 @@ func (o *Op) MoveTo(list *queue.List[Op], stage Stage) {
 // Fenced reports whether o has to wait for earlier requests.
 func (p *Port) Fenced(o *Op) bool { return o.Stage == Queued && o.Fence && p.Requests > 0 }
 
-// Count makes o one of the Requests, until it completes.
+// Count makes o one of the Requests, until it completes. A blocking read is before nothing.
 func (p *Port) Count(o *Op) {
-	if !o.counted {
+	if !o.counted && (o.Posted() || o.Kind != work.Read) {
 		o.counted = true
 		p.Requests++
 	}
@@ -154,7 +162,9 @@ func (p *Port) Post(o *Op, w provider.Work) bool {
 		p.NoRoom = true
 		return false
 	}
-	p.Queued += len(w.Buf) + packet.HeaderSize
+	if p.Queued += packet.HeaderSize; w.Kind != provider.Read || p.Stream == nil {
+		p.Queued += len(w.Buf)
+	}
 	return true
 }
 
@@ -212,15 +222,9 @@ func (p *Port) Done(id uint32, err error) {
 	if o.Err == nil {
 		o.Err = err
 	}
+	p.Steps++
 	if o.Pending--; o.Pending == 0 && o.Stage == Finished {
 		p.complete(o)
-	}
-}
-
-// Keep takes o's buffer back from the provider's packets.
-func (p *Port) Keep(o *Op) {
-	if g, ok := p.QP.(provider.Gatherer); ok && o.Pending > 0 {
-		g.Keep(o.ID)
 	}
 }
 
@@ -232,17 +236,24 @@ func (p *Port) Finish(o *Op, err error) {
 	}
 	if o.MoveTo(nil, Finished); o.Pending == 0 {
 		p.complete(o)
+	} else if o.Err != nil {
+		p.fails(o)
 	}
 }
 
 func (p *Port) complete(o *Op) {
-	if p.remove(o); o.counted {
+	if o.Ghost {
+		p.ghosts--
+		p.Drop(o)
+		return
+	} else if p.remove(o); o.counted {
 		p.Requests--
 		p.WakeIf(!p.Fresh.Empty())
 	}
 	n, data, err := len(o.Buf), uint64(0), o.Err
 	switch {
 	case err != nil:
+		p.fails(o)
 		n, err = 0, p.explain(o)
 	case o.Kind.Atomic():
 		n, data = 8, binary.NativeEndian.Uint64(o.Scratch[:])
@@ -258,7 +269,10 @@ func (p *Port) complete(o *Op) {
 		p.Wake() // closing may have been waiting for this one
 		p.Account.Fold()
 	}
-	if o.Complete(p.Source.Engine(), n, data, 0, nil, err); o.Posted() {
+	if o.Complete(p.Source.Engine(), n, data, 0, nil, err); err != nil {
+		p.Loss.failed(o)
+	}
+	if o.Posted() {
 		p.posted[class(o.Kind)]--
 		p.Free(o)
 	}
@@ -279,39 +293,9 @@ func (p *Port) explain(o *Op) error {
 	}
 	// A store usually announces what the flush before it was to make safe.
 	for s := p.Fresh.First(); s != nil && o.Kind == work.Flush; s = s.Node.Next() {
-		if s.Kind == work.Store64 && s.Err == nil && s.Seq > o.Seq {
+		if s.Kind == work.Store64 && s.Err == nil && s.Born > o.Born {
 			s.Err = errs.New(nil, "", "it was not done, because a flush before it failed: %w", err)
 		}
 	}
 	return p.Account.Failure(o.Kind, err)
-}
-
-func (p *Port) Withdraw(o *Op, cause error) bool {
-	if o.Stage != Queued {
-		return false
-	}
-	p.Wake() // it may have held others up
-	p.Finish(o, cause)
-	return true
-}
-
-// Withdraw, Source and Use make an operation a work.Holder.
-func (o *Op) Withdraw(cause error) {
-	p := o.port
-	if !p.wire.Withdraw(o, cause) && o.Kind == work.Send && !o.Wanted {
-		p.Keep(o)
-	}
-	p.Hurry()
-}
-
-func (o *Op) Source() *progress.Source { return &o.port.Source }
-
-func (o *Op) Use() (work.Use, int) {
-	switch {
-	case o.Stage == AwaitTaken && o.Pending == 0:
-		return work.Unused, 0
-	case o.Node.In(&o.port.Fresh):
-		return work.Queued, o.Off + o.Pending
-	}
-	return work.Waiting, o.Off + o.Pending
 }

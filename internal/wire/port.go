@@ -8,11 +8,12 @@ import (
 	"github.com/weft/weft/internal/progress"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/strays"
 	"github.com/weft/weft/internal/work"
 )
 
 // turnBytes bounds what one Transmit queues, and so how long the lock is held.
-const turnBytes = 4 << 20
+const turnBytes = 512 << 10
 
 // Obstacles are what may stand in the way of an operation that would end in its call.
 type Obstacles uint8
@@ -28,7 +29,7 @@ const (
 
 // Port is what every wire has.
 //
-// Operations enter Fresh in the order they were posted. A write leaves it only when all
+// Operations enter Fresh in the order they were posted. A posted write leaves it only when all
 // its data is queued, so whatever was posted later follows the data. What may have to wait
 // for the peer's program waits in another list, where it holds up nothing but its own kind.
 type Port struct {
@@ -36,9 +37,11 @@ type Port struct {
 	NoRoom   bool // the last Transmit stopped because the provider was full
 	flushed  bool // the provider has nothing left to flush
 	resumed  bool // delivery was unpaused
+	Wary     bool // there may be a Loss, or another reason not to access a region at once
 	Queued   int  // bytes since the last flush
 	broken   error
 	Lane
+	Strays strays.Member
 	PeerID uint64 // its domain
 
 	Source  progress.Source
@@ -48,18 +51,22 @@ type Port struct {
 	*Env
 	Link     Link
 	wire     Wire
-	QP       provider.QP // nil until Attach
+	QP       provider.QP       // nil until Attach
+	Gatherer provider.Gatherer // QP, or nil
+	Stream   provider.Stream   // likewise
 	lifeline provider.QP
 	Limits   provider.Limits
 	Info     handshake.Info
 
 	Fresh    queue.List[Op]
 	Messages queue.List[Op] // sends that wait for credit, or whose head is going out
-	Requests int            // reads, atomics, stores and flushes under way
+	Requests int            // reads, atomics, stores and flushes that a fence waits for
+	Steps    uint64         // counts what shows that the operations are getting on
 	ops
 	lastRegion *memory.Region
 
 	Cause   error // why the connection has ended
+	Loss    Loss
 	Dropped error // why something that was accepted did not go, for Close to report
 }
 
@@ -76,6 +83,8 @@ func (p *Port) Base() *Port { return p }
 // Bind is the part of Attach that every wire has.
 func (p *Port) Bind(t *handshake.Terms, sink provider.Sink) {
 	p.QP, p.lifeline, p.Limits, p.Info = t.QP, t.Lifeline, t.QP.Limits(), t.Info
+	p.Gatherer, _ = t.QP.(provider.Gatherer)
+	p.Stream, _ = t.QP.(provider.Stream)
 	p.QP.Bind(sink)
 	p.Wake()
 }
@@ -217,7 +226,11 @@ func (p *Port) Shut() {
 }
 
 // Hangup closes the queue pair, after which the provider and the peer touch no memory.
-func (p *Port) Hangup() {
+// Unless the end is orderly, what has not left never will.
+func (p *Port) Hangup(orderly bool) {
+	if p.Stream != nil && !orderly {
+		p.Stream.Reset()
+	}
 	for _, qp := range []provider.QP{p.QP, p.lifeline} {
 		if qp != nil {
 			qp.Close()
@@ -228,6 +241,7 @@ func (p *Port) Hangup() {
 func (p *Port) End(cause error) {
 	p.Cause, p.Ring = cause, nil
 	p.Inbox.End(cause)
+	p.loseUnconfirmed()
 	for o := range p.All() {
 		if o.Pending = 0; o.Message != nil {
 			p.Drop(o)
@@ -237,8 +251,6 @@ func (p *Port) End(cause error) {
 	}
 }
 
-func (p *Port) Lost() error { return p.Dropped }
-
 // What a wire need not have:
 
 func (*Port) Put(uint64, []byte) bool                                  { return false }
@@ -247,6 +259,8 @@ func (*Port) Released(*memory.Region, bool) bool                       { return 
 func (*Port) Probe()                                                   {}
 func (*Port) Fetch(*inbox.Message)                                     {}
 func (*Port) Forget(*inbox.Message)                                    {}
+func (*Port) Movable(*inbox.Message) bool                              { return false }
+func (*Port) Moved(*inbox.Message)                                     {}
 func (*Port) Taken(uint32)                                             {}
 func (*Port) Place([]byte, int) []byte                                 { return nil }
 func (*Port) Placed() bool                                             { return true }

@@ -14,6 +14,7 @@ const NoOp = 0
 type ops struct {
 	slots   []*Op
 	n       int
+	ghosts  int    // among them
 	made    uint64 // its low half is the latest id
 	posted  [2]int // by class
 	spare   *Op
@@ -32,16 +33,22 @@ func class(k work.Kind) int {
 func (t *ops) Posted(k work.Kind) int { return t.posted[class(k)] }
 
 // Busy reports whether an operation or a matched receive is outstanding.
-func (p *Port) Busy() bool { return p.n > 0 || p.Inbox.Busy() }
+func (p *Port) Busy() bool { return p.n > p.ghosts || p.Inbox.Busy() }
 
-func (p *Port) newOp() *Op {
+func (p *Port) spareOp() *Op {
 	o := p.spare
 	if o == nil {
 		o = &Op{port: p}
 		o.Node.Item = o
 		o.Init(o)
 	}
-	if p.spare = o.next; 2*p.n >= len(p.slots) {
+	p.spare = o.next
+	return o
+}
+
+func (p *Port) newOp() *Op {
+	o := p.spareOp()
+	if 2*p.n >= len(p.slots) {
 		p.grow()
 	}
 	mask := uint64(len(p.slots) - 1)
@@ -99,7 +106,7 @@ func (t *ops) All() iter.Seq[*Op] {
 func (p *Port) Tickets() iter.Seq[*work.Ticket] {
 	return func(yield func(*work.Ticket) bool) {
 		for o := range p.All() {
-			if o.Message == nil && !yield(&o.Ticket) {
+			if o.Message == nil && !o.Ghost && !yield(&o.Ticket) {
 				return
 			}
 		}

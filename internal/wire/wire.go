@@ -17,6 +17,7 @@ import (
 	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/progress"
+	"github.com/weft/weft/internal/strays"
 	"github.com/weft/weft/internal/work"
 )
 
@@ -27,8 +28,9 @@ type Wire interface {
 	inbox.Wire
 	Base() *Port
 
-	// Attach gives the wire its queue pair. Until then operations only wait.
-	Attach(t *handshake.Terms)
+	// Attach gives the wire its queue pair. Until then operations only wait. After an error
+	// the connection is to end at once.
+	Attach(t *handshake.Terms) error
 	// Check refuses what this wire cannot do, or can tell to be wrong.
 	Check(r work.Request) error
 
@@ -42,11 +44,13 @@ type Wire interface {
 	// Withdraw ends o with cause if the peer's program can be kept from seeing it, and
 	// reports whether it could. The provider may still hold its buffer.
 	Withdraw(o *Op, cause error) bool
+	// Abandon ends o, which could not be withdrawn, as soon as its buffer can be had back.
+	Abandon(o *Op, cause error)
 	// Release says that a region is closing. Released then reports whether the peer has
 	// let go of it, or is not to be waited for once it is late.
 	Release(r *memory.Region)
 	Released(r *memory.Region, late bool) bool
-	// Beat is called five times per timeout.
+	// Beat is called ten times per timeout.
 	Beat()
 	// Probe makes a connection fail if the far end has forgotten it.
 	Probe()
@@ -56,10 +60,12 @@ type Wire interface {
 	Finished() bool
 	// Explain returns what the cause of the connection's end means on this wire.
 	Explain(cause error) error
+	Hangup(orderly bool)
 	// End follows Hangup, and completes every operation.
 	End(cause error)
-	// Lost returns why something that was sent is not known to have arrived, or nil.
-	Lost() error
+	// Unconfirmed returns, from End on, why something that completed at Sent is not known to
+	// have arrived, or nil; and when the latest such write was born, or 0.
+	Unconfirmed() (lastWrite uint64, cause error)
 }
 
 // Link is what a wire is part of.
@@ -69,11 +75,12 @@ type Link interface {
 	PeerClosed()
 }
 
-// Env is what the wires of one domain share. It never changes.
+// Env is what the wires of one domain share.
 type Env struct {
 	Regions      *memory.Table
 	Logger       *slog.Logger
 	CloseTimeout time.Duration
+	Strays       strays.Book
 }
 
 // Protocol is a wire before there is a connection. It is safe for concurrent use.
@@ -87,13 +94,16 @@ type Protocol interface {
 // without the lock.
 type EndpointProtocol interface {
 	Protocol
-	// Dial connects to the endpoint at addr. Its error may be handshake.ErrCrossed.
+	// Dial connects to the endpoint at addr. Its error may be handshake.ErrCrossed, or a handshake.OtherError.
 	Dial(ctx context.Context, h *handshake.Host, addr netip.AddrPort, o handshake.Options, me handshake.Identity) (*handshake.Terms, error)
 	// Identify says which endpoint is dialling.
 	Identify(c *handshake.Candidate, me handshake.Identity) (Caller, error)
 	// Accept or Reject follows. The reason may be handshake.ErrCrossed.
 	Accept(ctx context.Context, c *handshake.Candidate, me handshake.Identity) (*handshake.Terms, error)
 	Reject(ctx context.Context, c *handshake.Candidate, reason error)
+	// Unique reports whether an id names one endpoint among all, and a dial can Want one.
+	// Otherwise it only tells apart the endpoints that have had one address.
+	Unique() bool
 	// Notices returns why no notice can come, or nil.
 	Notices(h *handshake.Host) error
 }
@@ -105,6 +115,9 @@ var ErrEndpointClosed = errs.New(net.ErrClosed, "", "the endpoint is closed")
 type Caller struct {
 	handshake.Identity
 	Addr netip.AddrPort // where it listens
+	// Hidden says that it dials through address translation or a proxy, so that Addr may be
+	// another's. Anonymous says that its id is made up.
+	Hidden, Anonymous bool
 	// Rank says whose dial survives if two cross: the caller's if it is positive, and this
 	// side's if negative. It is 0 if the caller is this endpoint.
 	Rank int

@@ -15,7 +15,10 @@ type idle struct {
 	engine *progress.Engine
 }
 
-func (o *idle) Withdraw(cause error) { o.ticket.Complete(o.engine, 0, 0, 0, nil, cause) }
+func (o *idle) Abandon(cause error) bool {
+	o.ticket.Complete(o.engine, 0, 0, 0, nil, cause)
+	return false
+}
 
 func TestCancellingByIDTakesConstantTime(t *testing.T) {
 	const outstanding, rounds = 2000, 20_000

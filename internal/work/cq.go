@@ -49,6 +49,7 @@ type CQ struct {
 
 	mu      sync.Mutex // taken after an engine's
 	shared  queue.Ring[Completion]
+	taken   uint64 // from shared
 	members map[*Member]struct{}
 }
 
@@ -88,6 +89,7 @@ func (cq *CQ) poll(out []Completion, first bool) (n int, moved bool) {
 func (cq *CQ) takeShared(out []Completion) int {
 	cq.mu.Lock()
 	n := cq.shared.Drain(out)
+	cq.taken += uint64(n)
 	left := cq.shared.Len()
 	cq.ready.Store(int32(left))
 	cq.mu.Unlock()

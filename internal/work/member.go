@@ -152,6 +152,27 @@ func (m *Member) spill() {
 	}
 }
 
+// Receipt tells whether the program has taken a completion.
+type Receipt struct {
+	CQ *CQ
+	n  uint64
+}
+
+// Receipt returns one for the latest completion.
+func (m *Member) Receipt() Receipt {
+	m.spill()
+	m.cq.mu.Lock()
+	defer m.cq.mu.Unlock()
+	return Receipt{m.cq, m.cq.taken + uint64(m.cq.shared.Len())}
+}
+
+// Taken is also true once the queue is closed.
+func (r Receipt) Taken() bool {
+	r.CQ.mu.Lock()
+	defer r.CQ.mu.Unlock()
+	return r.CQ.taken >= r.n || r.CQ.closed.Load() != 0
+}
+
 func (m *Member) cool() {
 	m.spill()
 	m.cq.hot.Remove(&m.seat)
@@ -196,7 +217,7 @@ func (m *Member) cancel(cause error, id *uint64) {
 		}
 		m.byID.Find(*id, doom)
 	}
-	for _, h := range doomed {
+	for _, h := range slices.Backward(doomed) { // so that none is given what an earlier one lets go of
 		if !h.over() {
 			h.ticket.cancel(cause)
 		}

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// cancelGrace is how long an operation that was cancelled too late may take to
-	// finish before the connection is ended to get its buffer back.
+	// cancelGrace is how long an adapter or a foreign peer may hold the buffer of a cancelled
+	// operation before the connection is ended to get it back.
 	cancelGrace = 250 * time.Millisecond
 	// RegionGrace is how long closing a region waits for the peer's program.
 	RegionGrace = time.Second
@@ -25,10 +25,13 @@ type Holder interface {
 	// Withdraw ends the operation with cause if the peer's program can be kept from
 	// seeing it, and takes its buffer back from the provider as far as it can.
 	Withdraw(cause error)
-	// Source returns the connection whose end would end an operation that Withdraw has not.
+	// Abandon is Withdraw, or else ends the operation wherever it stands if its buffer can
+	// be had back. It may leave one to finish, and then reports true.
+	Abandon(cause error) (finishing bool)
+	// Source returns the connection whose end would end an operation that Abandon has not.
 	Source() *progress.Source
 	// Use says what the operation is doing with its buffer, and gives a number that
-	// changes as it gets on.
+	// changes as it gets on, or as what is ahead of it does.
 	Use() (u Use, progress int)
 }
 
@@ -38,8 +41,8 @@ type Use uint8
 // The uses.
 const (
 	Unused  Use = iota // it has done with it
-	Queued             // it waits its turn, or is being issued
-	Waiting            // it may be waiting for the peer's program
+	Moving             // it waits its turn, or is under way
+	Waiting            // it waits for the peer's program
 )
 
 // Ticket ties an outstanding operation to its caller. It is used again and again.
@@ -55,7 +58,7 @@ type Ticket struct {
 	node   queue.Node[Ticket]
 	filed  *queue.Entry[uint64, Ticket]
 	Err    error // the first thing to go wrong
-	Doom   error // why it was cancelled, too late to be withdrawn
+	Doom   error // why it was cancelled, too late to end at once
 	holder Holder
 	wake   chan struct{}
 	result Completion
@@ -74,6 +77,9 @@ func (t *Ticket) Issue(k Kind, buf []byte, m *Member, id uint64) {
 
 // Posted reports whether the operation completes on a queue.
 func (t *Ticket) Posted() bool { return t.member != nil }
+
+// Member returns where a posted operation completes.
+func (t *Ticket) Member() *Member { return t.member }
 
 // Done reports whether the operation has completed.
 func (t *Ticket) Done() bool { return t.done }
@@ -157,31 +163,43 @@ func (t *Ticket) Park(ctx context.Context, e *progress.Engine, s *progress.Sourc
 	e.Watch(-1)
 }
 
-// cancel withdraws the operation, or else gives it a little time before it ends its connection.
+// cancel ends the operation, or else gives it some time before it ends its connection.
 func (t *Ticket) cancel(cause error) {
 	if t.done || t.Doom != nil {
 		return
 	}
 	h := t.Hold()
-	if t.holder.Withdraw(cause); h.over() {
+	finishing := t.holder.Abandon(cause)
+	if h.over() {
 		return
 	}
 	t.Doom = cause
-	s := t.holder.Source()
-	time.AfterFunc(cancelGrace, func() {
+	s, grace := t.holder.Source(), cancelGrace
+	if finishing {
+		grace = s.Timeout()
+	}
+	_, last := t.holder.Use()
+	var expire func()
+	expire = func() {
 		s.Engine().Lock()
 		defer s.Engine().Leave(s)
 		if s.Round(); !h.over() {
-			t.holder.Withdraw(cause)
+			t.holder.Abandon(cause)
 		}
 		if h.over() {
+			return
+		}
+		if _, now := t.holder.Use(); finishing && now != last {
+			last = now
+			time.AfterFunc(grace, expire)
 			return
 		}
 		t.Err = errs.New(nil, "dial again, and check before repeating it",
 			"%w while it was under way: its outcome is unknown, and the connection was ended to stop it", cause)
 		s.Owner().Fail(errs.New(net.ErrClosed, "dial again",
 			"the connection was ended to stop a cancelled %v, whose outcome is unknown", t.Kind))
-	})
+	}
+	time.AfterFunc(grace, expire)
 }
 
 // Hold names one operation, and not those that have its ticket later.

@@ -21,7 +21,7 @@ var layers = [][]string{
 	{"internal/inbox"},
 	{"internal/work"},
 	{"internal/progress"},
-	{"internal/packet", "internal/libfabric"},
+	{"internal/packet", "internal/libfabric", "internal/strays"},
 	{"internal/provider/iwarp", "internal/provider/shm", "internal/provider/verbs", "internal/provider/netdirect",
 		"internal/provider/simulated", "internal/provider/providertest"},
 	{"internal/provider/adapter"},

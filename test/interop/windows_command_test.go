@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -45,8 +46,8 @@ func (w weftCommand) serve(t *testing.T, dir string) (url string) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if err := interrupt(cmd); err != nil {
-			t.Errorf("after Ctrl-C, weft serve ended with %v", err)
+		if status := w.interrupt(cmd, 0); status != 0 {
+			t.Errorf("after Ctrl-C, weft serve ended with %v", cmd.ProcessState)
 		}
 	})
 	log := bufio.NewReader(stderr)
@@ -59,11 +60,17 @@ func (w weftCommand) serve(t *testing.T, dir string) (url string) {
 	return "weft://" + addr + "/"
 }
 
-// interrupt sends SIGINT, which Wine turns into Ctrl-C, and waits for the end.
-func interrupt(cmd *exec.Cmd) error {
+// interrupt sends SIGINT, which Wine turns into Ctrl-C, and returns the exit status. Wine's server
+// kills a process that is still there half a second after its Windows program has exited, as on
+// a busy machine. The status is lost then, and otherwise stands in for it.
+func (w weftCommand) interrupt(cmd *exec.Cmd, otherwise int) (status int) {
 	_ = cmd.Process.Signal(os.Interrupt) // Wait tells if it had ended already
-	defer time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
-	return cmd.Wait()
+	hung := time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() })
+	_ = cmd.Wait() // ProcessState has it
+	if underWine := len(w) > 1; hung.Stop() && underWine && cmd.ProcessState.Sys().(syscall.WaitStatus).Signal() == syscall.SIGKILL {
+		return otherwise
+	}
+	return cmd.ProcessState.ExitCode()
 }
 
 func writeFiles(t *testing.T, modified time.Time, names ...string) (dir string) {
@@ -138,9 +145,8 @@ func TestWindowsCommandWithLinux(t *testing.T) {
 			time.Sleep(2 * time.Millisecond)
 		}
 		began := files() != nil
-		err := interrupt(cp)
-		if !began || cp.ProcessState.ExitCode() != 1 || said.String() != "weft cp: interrupted\n" || files() != nil {
-			t.Errorf("began: %t; ended with %v, said %q and left %v", began, err, &said, files())
+		if status := windows.interrupt(cp, 1); !began || status != 1 || said.String() != "weft cp: interrupted\n" || files() != nil {
+			t.Errorf("began: %t; ended with %v, said %q and left %v", began, cp.ProcessState, &said, files())
 		}
 	})
 }

@@ -156,32 +156,34 @@ func TestCancelledAtomicsAreNeverReplayed(t *testing.T) {
 		for i := n - 1; i > 0; i -= 2 {
 			cq.Cancel(uint64(i))
 		}
-		var added uint64
+		var added, unknown uint64
 		for id, c := range e.collect(cq, n) {
 			if c.Err == nil {
 				added++
 			} else if e.is("fetch-add", c.Err, context.Canceled); id%2 == 0 {
 				e.Fatalf("%d was not cancelled: %v", id, c.Err)
+			} else if unknownOutcome(c.Err) {
+				unknown++
 			}
 		}
-		if total, err := p.a.FetchAdd(e.ctx, r, 0, 0); err != nil || total != added {
-			e.Fatalf("%d additions succeeded, and the word is %d (%v)", added, total, err)
+		if total, err := p.a.FetchAdd(e.ctx, r, 0, 0); err != nil || total < added || total > added+unknown {
+			e.Fatalf("%d additions succeeded and %d may have, and the word is %d (%v)", added, unknown, total, err)
 		}
 	})
 }
 
-func TestCancelThatCannotWithdrawEndsTheConnection(t *testing.T) {
+func TestCancelUnderWayKeepsTheConnection(t *testing.T) {
 	each(t, func(e *env) {
-		for _, name := range []string{"Write", "Read", "FetchAdd"} {
-			v := e.victim()
+		v := e.victim()
+		for _, name := range []string{"Write", "WriteNotify", "Read", "FetchAdd"} {
 			e.ok(oneSided(e.ctx, v.conn, v.hosted, 0)[name]())
 			v.freeze()
 			err := oneSided(e.soon(stretch(3*moment)), v.conn, v.hosted, 0)[name]()
 			e.is(name, err, context.DeadlineExceeded)
 			e.says(err, "unknown")
-			e.says(e.ended(v.conn), "unknown")
-			v.kill()
+			v.thaw()
 		}
+		e.ok(errOf(v.conn.FetchAdd(e.ctx, v.hosted, 0, 1))) // behind the late answers
 	})
 }
 

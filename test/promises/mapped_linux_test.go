@@ -170,7 +170,10 @@ func TestShmSenderTakesItsBufferBackInMidCopy(t *testing.T) {
 				}
 				err := e.await(sent)
 				clear(r.Bytes())
-				p.thaw()
+				if p.thaw(); how == "cancel" {
+					e.ok(context.Cause(c.Context()))
+					c.Abort() // a receive whose message is withdrawn waits for the next
+				}
 				if got := p.try(order{Verb: "await receive"}).Err; got != "" && (err == nil || !strings.Contains(got, "peer lost")) {
 					e.Errorf("the send gave %v, and the receive %q", err, got)
 				}

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	maxTransfer = 1 << 20
+	maxTransfer = maxInFlight / 2
 	eager       = 64 << 10
 	// causeDelay is how long a queue pair that has stopped waits to be told why.
 	causeDelay = time.Second

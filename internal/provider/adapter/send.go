@@ -7,9 +7,12 @@ import (
 	"github.com/weft/weft/internal/provider"
 )
 
-// maxInFlight is where Post stops taking work, so that a packet, which may be a
-// heartbeat, never waits behind much more. It is many round trips of any fabric.
-const maxInFlight = 2 << 20
+// maxInFlight is where Post stops taking work, so that a packet or a small operation never
+// waits behind more. At 400 Gbit/s it lasts 20 µs, which is several round trips.
+const (
+	maxInFlight = 1 << 20
+	slack       = 4 << 10 // for what is small, beside two whole transfers
+)
 
 // slot is what must be remembered of a request until it completes.
 type slot struct {
@@ -140,7 +143,7 @@ func (q *QP) Post(w provider.Work) bool {
 		q.sink.Done(w.ID, err)
 		return true
 	}
-	if len(q.rest.Buf) > 0 || q.inFlight >= maxInFlight || !q.room(w.Kind) {
+	if len(q.rest.Buf) > 0 || n > 0 && q.inFlight > 0 && q.inFlight+n > maxInFlight+slack || !q.room(w.Kind) {
 		return q.refuse()
 	}
 	r, s := Request{Kind: w.Kind, Buf: w.Buf, Target: w.Target, Operand: w.Operand}, slot{id: w.ID, done: true, user: w.Buf}

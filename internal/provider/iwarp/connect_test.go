@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -20,6 +21,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/iwarp/wire"
 )
@@ -33,7 +35,9 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func open() provider.Provider { return must(Open(provider.Env{})) }
+func open() provider.Provider {
+	return must(Open(provider.Env{Regions: memory.NewTable(), Logger: slog.New(slog.DiscardHandler)}))
+}
 
 // rawServer runs serve for each client in turn, and returns its address.
 func rawServer(t *testing.T, serve func(net.Conn)) string {

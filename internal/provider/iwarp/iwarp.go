@@ -4,11 +4,12 @@ package iwarp
 
 import (
 	"crypto/tls"
+	"log/slog"
 	"math/bits"
 	"net"
-	"sync/atomic"
 
 	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/iwarp/wire"
 	"github.com/weft/weft/internal/race"
@@ -27,9 +28,8 @@ const (
 )
 
 type iwarp struct {
-	// summing counts the open queue pairs that use the CRC. While there is one,
-	// every write claims its bytes, so that it cannot spoil another's checksum.
-	summing atomic.Int32
+	regions *memory.Table
+	logger  *slog.Logger
 	// adopt takes over a connection once the MPA exchange is done.
 	adopt   func(c *net.TCPConn, wake chan<- struct{}) (socket, error)
 	tls     *tls.Config // nil: in the clear
@@ -42,7 +42,7 @@ func Open(env provider.Env) (provider.Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &iwarp{adopt: adoptSocket, tls: cfg}, nil
+	return &iwarp{regions: env.Regions, logger: env.Logger, adopt: adoptSocket, tls: cfg}, nil
 }
 
 func (*iwarp) Describe() provider.Description {
@@ -123,5 +123,5 @@ func (p *iwarp) establish(conn net.Conn, t terms) (provider.QP, error) {
 	if inner != nil {
 		sock = newTLSSocket(sock, inner)
 	}
-	return newQP(sock, wake, t, &p.summing), nil
+	return newQP(sock, wake, t, p.regions), nil
 }

@@ -17,10 +17,11 @@ import (
 )
 
 const (
-	maxGreeting  = 512  // clients that have not yet made their request; the oldest gives way
-	maxWaiting   = 1024 // requests that Next has not returned
-	greetingTime = 10 * time.Second
-	acceptPause  = 20 * time.Millisecond
+	maxGreeting   = 512  // clients that have not yet made their request; the oldest gives way
+	maxWaiting    = 1024 // requests that Next has not returned
+	greetingTime  = 10 * time.Second
+	acceptPause   = 20 * time.Millisecond
+	acceptWarning = 10 * time.Second // between warnings that accepting fails
 )
 
 type listener struct {
@@ -96,11 +97,16 @@ func (l *listener) shut() error {
 
 func (l *listener) accept() {
 	defer l.evict(0)
+	var warned time.Time
 	for !l.isClosed() {
 		accepted, err := l.tcp.Accept()
 		if err != nil {
 			// Most likely descriptors ran out, and silent clients may be holding them.
 			l.evict(maxGreeting / 16)
+			if !l.isClosed() && time.Since(warned) > acceptWarning {
+				warned = time.Now()
+				l.p.logger.Warn("weft: a listener cannot take a client, and keeps trying", "addr", l.Addr(), "err", acceptError(err))
+			}
 			select {
 			case <-l.closed:
 			case <-time.After(acceptPause):
@@ -115,6 +121,13 @@ func (l *listener) accept() {
 		l.mu.Unlock()
 		l.tasks.Go(func() { l.greet(conn) })
 	}
+}
+
+func acceptError(err error) error {
+	if err = bare(err); errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+		return errs.New(nil, "raise the limit on open files (ulimit -n), or close some connections", "descriptors have run out: %w", err)
+	}
+	return err
 }
 
 // evict ends the time of the oldest clients that are still greeting, all but keep.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"time"
 
 	"github.com/weft/weft/internal/provider"
 )
@@ -22,6 +23,9 @@ type Stream interface {
 	ReadNow(a, b []byte) (int, error)
 	WriteNow(v [][]byte) (int, error)
 	Arm(wake chan<- struct{}, read, write bool)
+	SetLinger(seconds int) error
+	LimitUnsent(n int)
+	Unacked() int
 }
 
 // tcpConn is a *net.TCPConn or a Stream.
@@ -59,6 +63,7 @@ func (p *iwarp) listenTCP(addr string) (net.Listener, error) {
 
 func (p *iwarp) takeOver(c tcpConn, wake chan<- struct{}) (socket, error) {
 	if s, ok := c.(Stream); ok {
+		s.LimitUnsent(maxUnsent)
 		return streamSocket{s, wake}, nil
 	}
 	tcp := c.(*net.TCPConn)
@@ -75,5 +80,9 @@ func (s streamSocket) read(a, b []byte) (int, error)         { return s.s.ReadNo
 func (s streamSocket) write(v [][]byte, _ bool) (int, error) { return s.s.WriteNow(v) }
 func (s streamSocket) arm(read, write bool)                  { s.s.Arm(s.wake, read, write) }
 func (s streamSocket) segmentSize() int                      { return safeSegmentSize }
+func (s streamSocket) unacked() (int, bool)                  { return s.s.Unacked(), true }
+func (s streamSocket) retries() int                          { return 0 }
+func (s streamSocket) retryEvery(time.Duration) bool         { return true }
+func (s streamSocket) reset()                                { _ = s.s.SetLinger(0) }
 func (s streamSocket) closeWrite()                           { _ = s.s.CloseWrite() }
 func (s streamSocket) close()                                { _ = s.s.Close() }

@@ -56,8 +56,8 @@ func (q *qp) tick() {
 	if !q.due.Swap(false) {
 		return
 	}
-	q.timer, q.held = nil, false
-	if q.initiator && !q.heard && q.err == nil {
+	q.timer, q.held = nil, q.shut
+	if q.initiator && !q.heard && !q.shut && q.err == nil {
 		q.nudge()
 	}
 }

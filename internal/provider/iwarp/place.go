@@ -12,8 +12,6 @@ import (
 type segment struct {
 	wire.Header
 	size, left int    // of the payload
-	sum        uint32 // the CRC so far
-	verified   bool   // there is no CRC left to check
 	dropped    bool   // a write to a closed region
 	placed     []byte // where Sink.Place wants a packet
 }
@@ -53,12 +51,12 @@ func (q *qp) checkResponse(s *segment, frame []byte) bool {
 		return false
 	}
 	r := q.reads.at(0)
-	missing := len(r.buf) - int(r.got)
+	missing := int(r.size - r.got)
 	switch {
 	case s.size > 0 && s.STag != localSTag:
 		q.terminate(wire.TaggedBadSTag, frame, fmt.Sprintf("answered a read with key %#x", s.STag))
 	case s.size > missing || s.size > 0 && s.Offset != uint64(r.got):
-		q.terminate(wire.TaggedOutOfBounds, frame, fmt.Sprintf("answered a read of %d bytes with %d at %d", len(r.buf), s.size, s.Offset))
+		q.terminate(wire.TaggedOutOfBounds, frame, fmt.Sprintf("answered a read of %d bytes with %d at %d", r.size, s.size, s.Offset))
 	case s.Last && s.size < missing && (s.size > 0 || q.foreign):
 		q.terminate(wire.StreamBroken, frame, fmt.Sprintf("ended a read response %d bytes early", missing-s.size))
 	default:
@@ -85,8 +83,10 @@ func (q *qp) destination(s *segment) []byte {
 		}
 		return nil
 	case s.Op == wire.OpReadResponse:
-		r := q.reads.at(0)
-		return r.buf[r.got:][done:s.size]
+		if r := q.reads.at(0); !r.dropped {
+			return r.buf[r.got:][done:s.size]
+		}
+		return nil
 	case s.placed != nil:
 		return s.placed[done-provider.HeadSize:][:s.left]
 	}
@@ -101,42 +101,24 @@ func (q *qp) destination(s *segment) []byte {
 	return (*q.assembly)[q.assembled:][done:s.size]
 }
 
-// claim claims dst if it is in a region where some connection may be checking a CRC.
-func (q *qp) claim(s *segment, dst []byte) bool {
-	if s.Op != wire.OpWrite || q.summing.Load() == 0 {
-		return false
-	}
-	q.region.Claim(dst)
-	return true
-}
+func (q *qp) Divert(room []byte) { q.current.placed = room }
 
 // place copies b, the next part of the payload, out of staging.
 func (q *qp) place(s *segment, b []byte) {
 	if len(b) == 0 {
 		return
 	}
-	if dst := q.destination(s); dst != nil {
-		dst = dst[:len(b)]
-		claimed := q.claim(s, dst)
-		copy(dst, b)
-		if claimed {
-			q.region.Unclaim(dst)
-		}
-	}
-	if q.err == nil {
-		q.took(s, b)
+	if copy(q.destination(s), b); q.err == nil {
+		q.took(s, len(b))
 	}
 }
 
-// took accounts for b, the next part of the payload.
-func (q *qp) took(s *segment, b []byte) {
-	s.left -= len(b)
-	if !s.verified {
-		s.sum = wire.Sum(s.sum, b)
-	}
-	if s.Op == wire.OpWrite && len(b) > 0 {
+// took accounts for the next n bytes of the payload.
+func (q *qp) took(s *segment, n int) {
+	if s.left -= n; s.Op == wire.OpWrite && n > 0 {
 		q.activity |= provider.Served
 	}
+	q.bulk++
 }
 
 // finish acts on a segment that is whole and sound, and reports whether the sink wants more.
@@ -171,12 +153,14 @@ func (q *qp) finish(s *segment) (more bool) {
 }
 
 func (q *qp) finishRead() {
-	var err error
 	r := q.reads.pop()
-	if int(r.got) < len(r.buf) {
-		err = errClosed
+	switch q.reading -= int(r.size); {
+	case r.dropped:
+	case r.got < r.size:
+		q.sink.Done(r.id, errClosed)
+	default:
+		q.sink.Done(r.id, nil)
 	}
-	q.sink.Done(r.id, err)
 	q.madeRoom()
 }
 

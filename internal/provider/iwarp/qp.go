@@ -2,7 +2,7 @@ package iwarp
 
 import (
 	"net"
-	"sync/atomic"
+	"time"
 
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
@@ -14,8 +14,8 @@ const (
 	// maxFrame is the longest frame sent, less its CRC. It needs no padding, and
 	// keeps the payloads of a long write 16 bytes aligned.
 	maxFrame = wire.MaxSegment
-	// maxTransfer is the fewest whole frames that hold 1 MiB.
-	maxTransfer       = 17 * (maxFrame - wire.TaggedSize)
+	// maxTransfer is about 256 KiB in whole frames. Nothing can be sent in the middle of one.
+	maxTransfer       = 4 * (maxFrame - wire.TaggedSize)
 	eager             = 256 << 10
 	defaultMaxMessage = 16 << 20
 	// localSTag names the buffer of a read, and goes in empty writes. No region has it.
@@ -29,7 +29,7 @@ type qp struct {
 	tls     *tlsSocket // sock, if it is one
 	sink    provider.Sink
 	wake    chan struct{}
-	summing *atomic.Int32
+	regions *memory.Table
 	crc     bool
 
 	sender
@@ -42,20 +42,23 @@ type qp struct {
 	armed    bool
 	err      error
 	farewell []byte // what is still to be sent of a Terminate
+	shut     bool   // nothing more will be sent
+	reset    bool
 	closed   bool
 }
 
-var _ provider.Gatherer = (*qp)(nil)
+var (
+	_ provider.Gatherer = (*qp)(nil)
+	_ provider.Stream   = (*qp)(nil)
+)
 
-func newQP(sock socket, wake chan struct{}, t terms, summing *atomic.Int32) *qp {
-	q := &qp{terms: t, sock: sock, wake: wake, summing: summing, crc: t.info.CRC}
+func newQP(sock socket, wake chan struct{}, t terms, regions *memory.Table) *qp {
+	q := &qp{terms: t, sock: sock, wake: wake, regions: regions, crc: t.info.CRC}
 	q.own.crc, q.responses.crc = q.crc, q.crc
 	q.tls, _ = sock.(*tlsSocket)
 	q.frameSize = maxFrame
-	q.staging = make([]byte, stagingSize)
-	if q.crc {
-		summing.Add(1)
-	}
+	q.small = make([]byte, stagingSize)
+	q.staging = q.small
 	if q.crc && q.foreign {
 		// siw finds a false CRC error if a TCP segment ends inside a trailer.
 		q.frameBySegment = true
@@ -129,6 +132,29 @@ func (q *qp) Disarm() {
 	}
 }
 
+func (q *qp) Queued() uint64 { return q.own.tail }
+func (q *qp) Bulk() uint64   { return q.bulk }
+func (q *qp) Retries() int   { return q.sock.retries() }
+func (q *qp) Reading() int   { return q.reading }
+func (q *qp) Reset()         { q.reset = true }
+
+func (q *qp) RetryEvery(d time.Duration) bool { return q.sock.retryEvery(d) }
+
+// Acked counts unacknowledged responses against the QP's own traffic, and so errs low.
+func (q *qp) Acked() (uint64, bool) {
+	n, known := q.sock.unacked()
+	if q.shut {
+		n = max(n-1, 0) // TCP counts the end as a byte
+	}
+	return q.sent - min(uint64(n), q.sent), known
+}
+
+func (q *qp) CloseWrite() {
+	q.shut, q.held = true, true
+	q.stopTimer()
+	q.sock.closeWrite()
+}
+
 func (q *qp) Close() {
 	if q.closed {
 		return
@@ -136,19 +162,25 @@ func (q *qp) Close() {
 	q.fail(net.ErrClosed)
 	q.closed, q.armed = true, false
 	q.order.Release()
-	q.sendFarewell()
-	// Closing with unread bytes resets the connection, and loses what is still
-	// on its way to the peer.
+	if q.reset && !q.shut && q.farewell == nil {
+		q.sock.reset()
+	} else {
+		q.sendFarewell()
+		q.dropUnread()
+	}
+	q.sock.close()
+	giveBack(&q.large)
+}
+
+// dropUnread keeps closing from resetting the connection, which would lose what is still
+// on its way to the peer.
+func (q *qp) dropUnread() {
 	scratch := borrow(64 << 10)
+	defer giveBack(&scratch)
 	for range 128 {
 		if n, _ := q.sock.read(*scratch, nil); n == 0 {
-			break
+			return
 		}
-	}
-	giveBack(&scratch)
-	q.sock.close()
-	if q.crc {
-		q.summing.Add(-1)
 	}
 }
 

@@ -11,15 +11,18 @@ import (
 
 const (
 	stagingSize = 16 << 10
-	// smallFrame is the longest frame that always waits in staging until it is
-	// whole: for these a copy costs less than a system call of their own.
+	// largeStaging is borrowed while long frames arrive with a CRC, since none may be placed
+	// before all of it has been checked.
+	largeStaging = 256 << 10
+	// smallFrame is the longest frame that waits in staging until it is whole even
+	// without a CRC: for these a copy costs less than a system call of their own.
 	smallFrame = stagingSize/2 + 64
 	// bulkFrame is the size from which a frame is likely followed by another
 	// like it, so that only that one's start is read along with it.
 	bulkFrame = 32 << 10
 	// frameStart is as much of a frame as it takes to know where the rest goes.
 	frameStart = wire.UntaggedSize + provider.HeadSize
-	// maxReceives bounds the system calls of one Poll; it is enough for a transfer.
+	// A Poll reads about pollBudget bytes, in at most maxReceives system calls.
 	maxReceives = 20
 )
 
@@ -28,7 +31,10 @@ type receiver struct {
 	staging []byte // staging[from:to] is received and not yet used
 	from    int
 	to      int
+	small   []byte  // staging, unless large is
+	large   *[]byte // or nil
 	current segment
+	bulk    uint64
 
 	heard    bool // a frame has come
 	paused   bool
@@ -48,23 +54,42 @@ func (q *qp) receive() {
 	if q.stalled || q.leftover && !q.consume() {
 		return
 	}
-	for range maxReceives {
+	for calls, total := 0, 0; calls < maxReceives && total < pollBudget; calls++ {
 		n, full := q.fill()
 		if n == 0 {
-			return
+			if q.tls != nil && q.tls.fetched { // part of a record
+				q.activity, q.bulk = q.activity|provider.Moved|provider.Heard, q.bulk+1
+			}
+			break
 		}
 		q.activity |= provider.Moved | provider.Heard
-		// After a short read the socket is empty, and asking again would only add latency.
-		if !q.consume() || !full {
-			return
+		more := q.consume()
+		if total += n; q.to > q.from || q.current.size > 0 {
+			q.bulk++
 		}
+		// After a short read the socket is empty, and asking again would only add latency.
+		if !more || !full {
+			break
+		}
+	}
+	if q.large != nil && q.from == q.to {
+		q.staging, q.from, q.to = q.small, 0, 0
+		giveBack(&q.large)
+	}
+}
+
+// widen moves to the large staging buffer.
+func (q *qp) widen() {
+	if q.large == nil {
+		q.large = borrow(largeStaging)
+		q.staging, q.from, q.to = *q.large, 0, copy(*q.large, q.staging[q.from:q.to])
 	}
 }
 
 // fill reads from the socket once. It returns the number of bytes, and whether
 // that was all it had room for.
 func (q *qp) fill() (n int, full bool) {
-	if q.from > 0 {
+	if q.from > 0 && (q.large == nil || q.from == q.to || len(q.staging)-q.to < largeStaging/2) {
 		q.from, q.to = 0, copy(q.staging, q.staging[q.from:q.to])
 	}
 	var direct []byte
@@ -75,12 +100,12 @@ func (q *qp) fill() (n int, full bool) {
 			return 0, false
 		}
 	}
-	first, second, claimed := ahead, []byte(nil), false
+	first, second := ahead, []byte(nil)
 	if direct != nil {
 		if s.size >= bulkFrame {
 			ahead = ahead[:wire.TrailerSize(s.size)+frameStart]
 		}
-		first, second, claimed = direct, ahead, q.claim(s, direct)
+		first, second = direct, ahead
 	}
 	n, err := q.sock.read(first, second)
 	if n > 0 || err != nil {
@@ -88,10 +113,7 @@ func (q *qp) fill() (n int, full bool) {
 	}
 	placed := min(n, len(direct))
 	if q.to += n - placed; direct != nil {
-		q.took(s, direct[:placed])
-	}
-	if claimed {
-		q.region.Unclaim(direct)
+		q.took(s, placed)
 	}
 	if err != nil || n == 0 && q.sendErr != nil {
 		q.lost(err)
@@ -128,7 +150,10 @@ func (q *qp) consume() bool {
 		case len(b) < wire.LengthSize:
 		case len(b) >= wire.FrameSize(b):
 			used, more = q.wholeFrame(b[:wire.FrameSize(b)])
-		case len(b) >= frameStart && wire.FrameSize(b) > smallFrame:
+		case wire.FrameSize(b) <= smallFrame:
+		case q.crc:
+			q.widen()
+		case len(b) >= frameStart:
 			used = q.beginFrame(b)
 		}
 		if q.err != nil {
@@ -150,8 +175,8 @@ func (q *qp) consume() bool {
 // wholeFrame acts on a frame that is all in staging. It returns the bytes used,
 // and whether the sink wants more.
 func (q *qp) wholeFrame(frame []byte) (used int, more bool) {
-	if q.crc && !wire.Intact(0, frame) {
-		q.badCRC()
+	if q.crc && !wire.Intact(frame) {
+		q.terminate(wire.BadCRC, nil, "sent a frame that arrived damaged")
 		return 0, false
 	}
 	var h wire.Header
@@ -164,6 +189,8 @@ func (q *qp) wholeFrame(frame []byte) (used int, more bool) {
 	switch {
 	case h.Op.IsSend() && h.Last && !q.midSend:
 		return len(frame), q.checkSend(&h, n, frame) && q.deliver(payload)
+	case len(frame) > smallFrame && q.oversized(&h, frame):
+		return 0, false
 	case h.Op == wire.OpReadRequest:
 		q.takeRequest(&h, frame, payload)
 		return len(frame), true
@@ -171,7 +198,7 @@ func (q *qp) wholeFrame(frame []byte) (used int, more bool) {
 		q.takeTerminate(payload)
 		return 0, false
 	}
-	s := segment{Header: h, size: n, left: n, verified: true}
+	s := segment{Header: h, size: n, left: n}
 	if !q.admit(&s, frame) {
 		return 0, false
 	}
@@ -179,20 +206,16 @@ func (q *qp) wholeFrame(frame []byte) (used int, more bool) {
 	return len(frame), q.err == nil && q.finish(&s)
 }
 
-// beginFrame starts on a large frame of which b is only the first part, and
-// returns the bytes used.
+// beginFrame starts on a large frame without a CRC, of which b is only the first part,
+// and returns the bytes used.
 func (q *qp) beginFrame(b []byte) int {
 	var h wire.Header
 	n, ok := q.parse(&h, b)
-	if !ok {
-		return 0
-	}
-	if !h.Op.Tagged() && !h.Op.IsSend() {
-		q.terminate(wire.TooLong, b, "sent an oversized read request or Terminate")
+	if !ok || q.oversized(&h, b) {
 		return 0
 	}
 	s := &q.current
-	*s = segment{Header: h, size: n, left: n, verified: !q.crc}
+	*s = segment{Header: h, size: n, left: n}
 	if !q.admit(s, b) {
 		return 0
 	}
@@ -202,10 +225,16 @@ func (q *qp) beginFrame(b []byte) int {
 			s.left, used = n-provider.HeadSize, frameStart
 		}
 	}
-	if q.crc {
-		s.sum = wire.Sum(0, b[:used])
-	}
 	return used
+}
+
+// oversized refuses a large frame of a kind that is always small.
+func (q *qp) oversized(h *wire.Header, frame []byte) bool {
+	if h.Op.Tagged() || h.Op.IsSend() {
+		return false
+	}
+	q.terminate(wire.TooLong, frame, "sent an oversized read request or Terminate")
+	return true
 }
 
 // continueFrame uses b for the payload or else the trailer of the current frame.
@@ -220,10 +249,6 @@ func (q *qp) continueFrame(b []byte) (used int, more bool) {
 	if len(b) < used || q.stalls(&s.Header) {
 		return 0, true
 	}
-	if q.crc && !wire.Intact(s.sum, b[:used]) {
-		q.badCRC()
-		return 0, false
-	}
 	more = q.finish(s)
 	*s = segment{}
 	return used, more
@@ -236,7 +261,7 @@ func (q *qp) parse(h *wire.Header, frame []byte) (n int, ok bool) {
 		return 0, false
 	}
 	if !q.heard {
-		q.heard, q.held = true, false
+		q.heard, q.held = true, q.shut
 		q.stopTimer()
 		if q.rtr != wire.RTRSend || !h.Op.IsSend() || n > 0 || !h.Last {
 			q.rtr = 0
@@ -250,8 +275,6 @@ func (q *qp) stalls(h *wire.Header) bool {
 	q.stalled = q.paused && h.Op.IsSend() && h.Last
 	return q.stalled
 }
-
-func (q *qp) badCRC() { q.terminate(wire.BadCRC, nil, "sent a frame that arrived damaged") }
 
 func (q *qp) takeTerminate(payload []byte) {
 	cause, ok := wire.ParseTerminate(payload)

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/iwarp/wire"
 )
@@ -259,17 +260,46 @@ func TestPauseHoldsAHalfReceivedPacket(t *testing.T) {
 }
 
 func TestReceiveCosts(t *testing.T) {
-	r := newRig(t, false, true, maxTransfer)
+	r := newRig(t, false, false, maxTransfer)
 	r.fake.in = sendFrame(1, noise(64))
 	if _, _ = r.Poll(); r.fake.reads != 1 || len(r.packets) != 1 {
 		t.Errorf("a lone packet took %d reads", r.fake.reads)
 	}
-	from := newRig(t, false, true, 1)
+	from := newRig(t, false, false, 1)
 	from.Post(provider.Work{Kind: provider.Write, Buf: noise(maxTransfer), Target: provider.Target{Key: openKey, Addr: base}})
 	from.Flush()
 	r.fake.staged = 0
 	if r.mustFeed(from.fake.out); r.fake.staged > stagingSize+1024 || !bytes.Equal(r.memory, noise(maxTransfer)) {
 		t.Errorf("%d bytes of a long write went through staging, or it is not as sent", r.fake.staged)
+	}
+}
+
+func TestADamagedFrameIsNotPlaced(t *testing.T) {
+	for _, n := range []int{100, large, 60_000} {
+		r := newRig(t, false, true, n)
+		frame := writeFrame(openKey, base, noise(n))
+		frame[len(frame)/2]++
+		before := bytes.Clone(r.memory)
+		var err error
+		for piece := range slices.Chunk(frame, 1448) {
+			err = r.feed(piece)
+		}
+		if !errors.Is(err, errs.ErrWire) || !bytes.Equal(r.memory, before) {
+			t.Errorf("a frame of %d bytes gave %v, or changed the region", n, err)
+		}
+	}
+}
+
+func TestARegionThatPeersWriteIsSentWithItsOwnChecksum(t *testing.T) {
+	r := newRig(t, false, true, 1)
+	region := &memory.Region{Buf: noise(maxTransfer), Access: memory.Atomic}
+	r.regions.Add(region)
+	r.fake.room = 100
+	r.Post(provider.Work{Kind: provider.Write, Buf: region.Buf})
+	r.Flush()
+	clear(region.Buf)
+	if r.fake.room = math.MaxInt; !r.Flush() || len(r.sent()) != 4 { // sent checks each CRC
+		t.Errorf("%d frames were sent", len(r.sent()))
 	}
 }
 

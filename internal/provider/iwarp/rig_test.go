@@ -5,8 +5,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
@@ -53,10 +53,14 @@ func (s *fakeSocket) write(v [][]byte, _ bool) (n int, err error) {
 	return n, nil
 }
 
-func (*fakeSocket) arm(_, _ bool)    {}
-func (*fakeSocket) segmentSize() int { return 1448 }
-func (s *fakeSocket) closeWrite()    { s.shut = true }
-func (*fakeSocket) close()           {}
+func (*fakeSocket) arm(_, _ bool)                 {}
+func (*fakeSocket) segmentSize() int              { return 1448 }
+func (s *fakeSocket) closeWrite()                 { s.shut = true }
+func (*fakeSocket) unacked() (int, bool)          { return 0, false }
+func (*fakeSocket) retries() int                  { return 0 }
+func (*fakeSocket) retryEvery(time.Duration) bool { return false }
+func (*fakeSocket) reset()                        {}
+func (*fakeSocket) close()                        {}
 
 // recorder is a sink that keeps what it is given.
 type recorder struct {
@@ -124,7 +128,7 @@ func newRig(t testing.TB, foreign, crc bool, size int) *rig {
 	}
 	r.table.Retire(r.keys[closedKey])
 	terms := terms{info: provider.Info{CRC: crc}, foreign: foreign, readDepth: maxReads, maxMessage: 100_000}
-	r.qp = newQP(r.fake, make(chan struct{}, 1), terms, new(atomic.Int32))
+	r.qp = newQP(r.fake, make(chan struct{}, 1), terms, memory.NewTable())
 	r.stopTimer()
 	r.held = false
 	r.Bind(&r.recorder)
@@ -173,7 +177,7 @@ func parseFrames(t testing.TB, b []byte, crc bool) (frames []frame) {
 		var f frame
 		size := wire.FrameSize(b)
 		n, fault := f.Parse(b[:size])
-		if fault != wire.NoFault || crc && !wire.Intact(0, b[:size]) || f.Size()+n-wire.LengthSize > wire.MaxSegment {
+		if fault != wire.NoFault || crc && !wire.Intact(b[:size]) || f.Size()+n-wire.LengthSize > wire.MaxSegment {
 			t.Fatalf("frame %d of %d bytes is bad: %v", len(frames), size, fault)
 		}
 		f.payload = b[f.Size():][:n]

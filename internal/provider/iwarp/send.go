@@ -1,6 +1,7 @@
 package iwarp
 
 import (
+	"bytes"
 	"math"
 
 	"github.com/weft/weft/internal/provider"
@@ -12,14 +13,16 @@ const (
 	// copyLimit is the longest payload that is cheaper to copy than to point at.
 	copyLimit = 4 << 10
 
-	// What may be queued. Work stops short of the limits for packets, by more
-	// than a transfer, so that a flood of writes leaves room for control packets.
+	// What may be queued. Long payloads stop far short of the other limits, so that what is
+	// small finds room, and little ahead of it.
 	maxCopied, maxCopiedWork = 256 << 10, 224 << 10
-	maxQueued, maxQueuedWork = 4 << 20, 2 << 20
-	maxRefs, maxRefsWork     = 128, 96
+	maxQueued, maxQueuedLong = 4 << 20, 256 << 10
+	maxRefs, maxRefsLong     = 128, 96
+	// maxUnsent is how much may wait in the socket, beyond what TCP has sent.
+	maxUnsent = 128 << 10
 
 	// batchSize is what one system call sends, unless little would be left over.
-	batchSize = 17 * (maxFrame + wire.CRCSize)
+	batchSize = 8 * (maxFrame + wire.CRCSize)
 	// Budgets bound one call of the QP, in bytes. A system call costs at least minCost.
 	flushBudget = 8 << 20
 	pollBudget  = 1 << 20
@@ -31,6 +34,7 @@ const (
 // between messages: siw cannot take one tagged message inside another.
 type sender struct {
 	own      stream
+	sent     uint64 // how much of it the socket has taken
 	released uint64 // own may be sent up to here: the last Flush
 	until    uint64 // own's turn ends here
 	serving  bool   // it is the responses' turn
@@ -43,6 +47,7 @@ type sender struct {
 	sends, readsOut uint32 // the last MSN used in each queue
 	long            longWork
 	reads           fifo[read]
+	reading         int // their bytes
 	vector          [][]byte
 
 	blocked bool  // the socket was full when last tried
@@ -57,22 +62,37 @@ type longWork struct {
 	header wire.Header
 	rest   []byte
 	id     uint32
+	kept   bool // it has been completed, and rest is a copy
+	shared bool // as a ref's
 }
 
 // read is a read of ours that the peer has yet to finish answering.
 type read struct {
-	buf []byte
-	id  uint32
-	got uint32
+	buf       []byte
+	id        uint32
+	got, size uint32
+	dropped   bool // it has been completed, and has no buffer
 }
 
 func (q *qp) roomForPacket() bool {
 	return q.own.copied() < maxCopied && q.own.queued() < maxQueued && q.own.refs.n < maxRefs && !q.long.active && q.err == nil
 }
 
-func (q *qp) roomForWork() bool {
-	return q.own.copied() < maxCopiedWork && q.own.queued() < maxQueuedWork && q.own.refs.n < maxRefsWork && !q.long.active && q.err == nil
+func (q *qp) roomForWork(w *provider.Work) bool {
+	if w.Kind == provider.Read && q.reads.n > 0 && q.reads.n >= q.readDepth {
+		return false
+	}
+	return q.own.copied() < maxCopiedWork && q.roomForPacket() && (w.Kind == provider.Read || len(w.Buf) <= copyLimit || !q.Full())
 }
+
+func (q *qp) Full() bool {
+	full := q.own.queued() >= maxQueuedLong || q.own.refs.n >= maxRefsLong
+	q.refused = q.refused || full
+	return full
+}
+
+// shared reports whether a peer could change b between its checksum and its sending.
+func (q *qp) shared(b []byte) bool { return q.crc && q.regions.Writable(b) }
 
 // madeRoom lets an owner who was refused know that it is worth trying again.
 func (q *qp) madeRoom() {
@@ -100,21 +120,35 @@ func (q *qp) Commit() {
 
 func (q *qp) CommitWith(payload []byte, id uint32) {
 	q.sends++
-	q.own.addRef(&wire.Header{Op: wire.OpSend, Last: true, MSN: q.sends}, q.reserved, ref{b: payload, id: id, ends: endsPacket})
+	q.own.addRef(&wire.Header{Op: wire.OpSend, Last: true, MSN: q.sends}, q.reserved, ref{b: payload, id: id, last: true, shared: q.shared(payload)})
 }
 
 func (q *qp) Keep(id uint32) {
+	if l := &q.long; l.active && l.id == id && !l.kept {
+		if len(l.rest) > maxTransfer {
+			return
+		}
+		l.rest, l.kept = bytes.Clone(l.rest), true
+		q.sink.Done(id, nil)
+	}
 	for i := range q.own.refs.n {
-		if r := q.own.refs.at(i); r.ends == endsPacket && r.id == id {
-			r.keep()
-			r.ends = endsNothing
+		if r := q.own.refs.at(i); r.id == id {
+			if r.keep(); r.last {
+				r.last = false
+				q.sink.Done(id, nil)
+			}
+		}
+	}
+	for i := range q.reads.n {
+		if r := q.reads.at(i); r.id == id && !r.dropped {
+			r.buf, r.dropped = nil, true
 			q.sink.Done(id, nil)
 		}
 	}
 }
 
 func (q *qp) Post(w provider.Work) bool {
-	if !q.roomForWork() || w.Kind == provider.Read && q.reads.n > 0 && q.reads.n >= q.readDepth {
+	if !q.roomForWork(&w) {
 		q.refused = true
 		return false
 	}
@@ -129,7 +163,7 @@ func (q *qp) Post(w provider.Work) bool {
 	case provider.Write:
 	}
 	if len(w.Buf) > copyLimit {
-		q.long = longWork{active: true, header: h, rest: w.Buf, id: w.ID}
+		q.long = longWork{active: true, header: h, rest: w.Buf, id: w.ID, shared: q.shared(w.Buf)}
 		q.frameLong()
 		return true
 	}
@@ -148,7 +182,8 @@ func (q *qp) postRead(w *provider.Work) {
 		return
 	}
 	q.readsOut++
-	q.reads.push(read{buf: w.Buf, id: w.ID})
+	q.reading += len(w.Buf)
+	q.reads.push(read{buf: w.Buf, id: w.ID, size: uint32(len(w.Buf))})
 	r := wire.ReadRequest{SinkSTag: localSTag, Size: uint32(len(w.Buf)), SourceSTag: w.Target.Key, SourceOffset: w.Target.Addr}
 	r.Append(q.own.reserve(wire.ReadRequestSize)[:0])
 	q.own.addReserved(&wire.Header{Op: wire.OpReadRequest, Last: true, MSN: q.readsOut}, wire.ReadRequestSize)
@@ -166,10 +201,8 @@ func (q *qp) cut(h *wire.Header, rest *[]byte) []byte {
 // frameLong queues as much of the long work as there is room for.
 func (q *qp) frameLong() {
 	for l := &q.long; l.active && q.own.queued() < maxQueued && q.own.refs.n < maxRefs; {
-		r := ref{b: q.cut(&l.header, &l.rest), id: l.id}
-		if l.header.Last {
-			r.ends = endsWork
-		}
+		r := ref{b: q.cut(&l.header, &l.rest), id: l.id, shared: l.shared}
+		r.last = l.header.Last && !l.kept
 		q.own.addRef(&l.header, 0, r)
 		l.header.Offset += uint64(len(r.b))
 		if l.header.Last {
@@ -223,7 +256,7 @@ func (q *qp) transmit(budget int) {
 			q.until = q.released
 		}
 		n := q.write(&q.own, int(min(q.until, q.own.tail)-q.own.head))
-		if n > 0 {
+		if q.sent += uint64(n); n > 0 {
 			q.frameLong()
 			q.madeRoom()
 		}

@@ -29,7 +29,7 @@ func TestSendCosts(t *testing.T) {
 			r.Post(provider.Work{Kind: provider.Read})
 		}
 	})
-	for i, n := range []int{1 << 20, maxTransfer} {
+	for i, n := range []int{200 << 10, maxTransfer} {
 		oneCall("a transfer and its notice", func() {
 			r.Post(provider.Work{Kind: provider.Write, Buf: r.memory[:n]})
 			r.Reserve(40)

@@ -1,5 +1,7 @@
 package iwarp
 
+import "time"
+
 // socket is a TCP connection that never blocks. Calls are not concurrent.
 type socket interface {
 	// read fills a, which is not empty, and then b. It returns 0 and no error if
@@ -13,7 +15,14 @@ type socket interface {
 	arm(read, write bool)
 	// segmentSize returns how many bytes fit one TCP segment.
 	segmentSize() int
+	// unacked returns how many of the bytes written the peer's system lacks, if that is known.
+	unacked() (n int, known bool)
+	// retries and retryEvery are as in provider.Stream.
+	retries() int
+	retryEvery(d time.Duration) bool
 	closeWrite()
+	// reset has close drop what is unsent, and reset the connection.
+	reset()
 	// close leaves no descriptor or goroutine behind.
 	close()
 }

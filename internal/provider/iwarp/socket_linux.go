@@ -17,6 +17,7 @@ const rawLimit = 32 << 10
 // linuxSocket is a descriptor that Go's poller does not know: in it, every packet
 // would wake a thread.
 type linuxSocket struct {
+	tcpState
 	fd     int
 	watch  *wait.Watch
 	header unix.Msghdr
@@ -41,6 +42,8 @@ func adoptSocket(c *net.TCPConn, wake chan<- struct{}) (socket, error) {
 		// time. Every user may choose Reno; if not, the default stays.
 		_ = unix.SetsockoptString(s.fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
 	}
+	s.tcpState = tcpState(s.fd)
+	s.limitUnsent()
 	_ = c.Close() // the duplicate keeps the connection open, and non-blocking
 	return s, nil
 }
@@ -112,6 +115,10 @@ func (s *linuxSocket) call(trap uintptr, p unsafe.Pointer, a, b uintptr, size in
 func (s *linuxSocket) arm(read, write bool) { s.watch.Arm(read, write) }
 func (s *linuxSocket) segmentSize() int     { return segmentSize(uintptr(s.fd)) }
 func (s *linuxSocket) closeWrite()          { _ = unix.Shutdown(s.fd, unix.SHUT_WR) }
+
+func (s *linuxSocket) reset() {
+	_ = unix.SetsockoptLinger(s.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // fails only for a bad descriptor
+}
 
 func (s *linuxSocket) close() {
 	s.watch.Close()

@@ -13,6 +13,7 @@ import (
 // descriptor directly, and a goroutine for each direction waits for readiness.
 type polledSocket struct {
 	transfers
+	tcpState
 	conn            *net.TCPConn
 	raw             syscall.RawConn
 	reader, writer  waiter
@@ -49,6 +50,8 @@ func adoptPolled(c *net.TCPConn, wake chan<- struct{}) (socket, error) {
 	if err := s.prepare(); err != nil {
 		return nil, err
 	}
+	s.tcpState = tcpState(s.fd)
+	s.limitUnsent()
 	readable, writable := s.readiness()
 	s.run(&s.reader, readable, wake)
 	s.run(&s.writer, writable, wake)
@@ -82,6 +85,7 @@ func (s *polledSocket) arm(read, write bool) {
 
 func (s *polledSocket) segmentSize() int { return segmentSize(s.fd) }
 func (s *polledSocket) closeWrite()      { _ = s.conn.CloseWrite() }
+func (s *polledSocket) reset()           { _ = s.conn.SetLinger(0) }
 
 func (s *polledSocket) close() {
 	s.closing.Store(true)

@@ -72,6 +72,7 @@ type tlsSocket struct {
 
 	in      *[]byte // behind carrier.unread
 	holds   bool    // there may be something to read without the socket
+	fetched bool    // bytes have come, and the last read gave none
 	readErr error
 
 	out    *[]byte // behind unsent
@@ -86,7 +87,8 @@ func newTLSSocket(raw socket, conn *tls.Conn) *tlsSocket {
 }
 
 func (s *tlsSocket) read(a, b []byte) (got int, err error) {
-	for fetched := false; len(a) > 0; {
+	fetched := false
+	for len(a) > 0 {
 		if !s.holds {
 			if fetched && got > 0 || !s.fetch() {
 				break
@@ -106,6 +108,7 @@ func (s *tlsSocket) read(a, b []byte) (got int, err error) {
 			break // crypto/tls will give it again
 		}
 	}
+	s.fetched = fetched && got == 0
 	return got, nil
 }
 
@@ -164,6 +167,11 @@ func (s *tlsSocket) drain() error {
 		giveBack(&s.out)
 	}
 	return err
+}
+
+func (s *tlsSocket) unacked() (int, bool) {
+	n, known := s.socket.unacked()
+	return n + len(s.unsent), known
 }
 
 // closeWrite waits for close if it would cut a record short.

@@ -1,8 +1,9 @@
 package iwarp
 
 import (
-	"sync/atomic"
 	"testing"
+
+	"github.com/weft/weft/internal/memory"
 )
 
 // crypto/tls answers a request for new keys while it reads, though nothing has come for the owner.
@@ -11,7 +12,7 @@ func TestPollSendsWhatTLSSaysByItself(t *testing.T) {
 	raw := &fakeSocket{room: len(reply)}
 	s := &tlsSocket{socket: raw, carrier: new(carrier)}
 	s.carrier.sock = s
-	q := newQP(s, make(chan struct{}, 1), terms{}, new(atomic.Int32))
+	q := newQP(s, make(chan struct{}, 1), terms{}, memory.NewTable())
 	must(s.carrier.Write([]byte(reply)))
 	must(q.Poll())
 	if parks := q.Arm(); string(raw.out) != reply || !parks {

@@ -33,22 +33,15 @@ type ref struct {
 	pos  uint64
 	kept *[]byte // holds b, once it has been copied
 	id   uint32
-	ends ending
+	last bool // sending it completes id
+	// shared says that peers can write to b, so its CRC must be of a copy.
+	shared bool
 	// The CRC is left until just before the payload is sent, so that it is read
 	// from memory only once. Until then trailer is its trailer's size, and sum
 	// covers what precedes it in the frame.
 	trailer uint8
 	sum     uint32
 }
-
-// ending is what completes when a ref has been sent.
-type ending uint8
-
-const (
-	endsNothing ending = iota
-	endsWork
-	endsPacket
-)
 
 func (s *stream) queued() int { return int(s.tail - s.head) }
 func (s *stream) copied() int { return len(s.buf) - s.off }
@@ -138,6 +131,9 @@ func (s *stream) gather(v [][]byte, n int) ([][]byte, int) {
 			off += run
 		}
 		if r.trailer != 0 {
+			if r.shared {
+				r.keep()
+			}
 			wire.Seal(wire.Sum(r.sum, r.b), s.buf[off:off+int(r.trailer)])
 			r.trailer = 0
 		}
@@ -176,7 +172,7 @@ func (s *stream) advance(n int, sink provider.Sink) {
 			break
 		}
 		giveBack(&r.kept)
-		if sent := s.refs.pop(); sent.ends != endsNothing {
+		if sent := s.refs.pop(); sent.last {
 			sink.Done(sent.id, nil)
 		}
 	}

@@ -105,7 +105,7 @@ func FuzzHandshake(f *testing.F) {
 		file := os.NewFile(uintptr(dup), "socket")
 		c, err := net.FileConn(file)
 		must(t, errors.Join(err, file.Close()))
-		h := &handshake{provider: new(shm), conn: c.(*net.UnixConn)}
+		h := &handshake{provider: newProvider(), conn: c.(*net.UnixConn)}
 		defer h.close()
 		must(t, unix.Sendmsg(fds[1], message, rights(fd, int(count)), nil, 0))
 
@@ -125,7 +125,7 @@ func FuzzHandshake(f *testing.F) {
 func TestListenerReportsAndOutlivesBadSegments(t *testing.T) {
 	noLeaks(t)
 	reports := make(chan error, len(unusable))
-	l, err := new(shm).Listen("", provider.Options{Report: func(_ net.Addr, err error) { reports <- err }})
+	l, err := newProvider().Listen("", provider.Options{Report: func(_ net.Addr, err error) { reports <- err }})
 	must(t, err)
 	defer l.Close()
 	for _, u := range unusable {
@@ -148,7 +148,7 @@ func TestOnlyItsOwnSocketsAreDialled(t *testing.T) {
 	l, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: "@" + name})
 	must(t, err)
 	defer l.Close()
-	if _, err := new(shm).Dial(t.Context(), name, provider.Options{}); !errors.Is(err, errs.ErrWire) {
+	if _, err := newProvider().Dial(t.Context(), name, provider.Options{}); !errors.Is(err, errs.ErrWire) {
 		t.Fatalf("Dial gave %v, want ErrWire", err)
 	}
 }

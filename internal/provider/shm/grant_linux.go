@@ -1,13 +1,11 @@
 package shm
 
 import (
-	"encoding/binary"
 	"math"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/queue"
@@ -21,14 +19,8 @@ const (
 	maxGrants = 4096
 	// maxOffers bounds the descriptors that wait for their Attach.
 	maxOffers = 16
-)
-
-var (
-	errRevoked   = errs.New(errs.ErrAccess, "get a new RemoteRegion from the peer", "access refused: the peer has closed the region")
-	errNoRight   = errs.New(errs.ErrAccess, "get a new RemoteRegion from the peer", "access refused: the peer's region does not grant it")
-	errOvertaken = errs.New(errs.ErrAccess, "read the word to see whether it was done",
-		"the peer moved the region away from a suspended process during the atomic, whose outcome is unknown")
-	errOutside = errs.New(errs.ErrRange, "get a new RemoteRegion from the peer", "out of range: the peer's region does not hold these bytes")
+	// hostedWrites, among the rights in an offer, says that the owner serves whatever writes.
+	hostedWrites memory.Access = 0x80
 )
 
 type grants struct {
@@ -82,6 +74,9 @@ func (q *qp) give(g grant) (key uint32, ok bool) {
 			return 0, false
 		}
 		access = memory.Read
+	} else if q.provider.regions.Pinned && access&memory.Write != 0 {
+		// Its pages could not be taken from under a suspended writer, since an adapter holds them.
+		access = access&memory.Read | hostedWrites
 	}
 	if !q.sock.offer(key, access, r.Map.FD()) {
 		return 0, false
@@ -90,19 +85,28 @@ func (q *qp) give(g grant) (key uint32, ok bool) {
 		queue.Put(&q.given, g, key)
 		q.freeSlots = q.freeSlots[:len(q.freeSlots)-1]
 		q.mine.grants[key%maxGrants].Store(key)
+		for _, chunk := range r.Map.Private {
+			q.punch(key, chunk)
+		}
 	}
 	return key, true
 }
 
 func (q *qp) Revoke(r *memory.Region) {
+	q.revoke(grant{r, false})
+	q.Unshow(r)
+}
+
+func (q *qp) Unshow(r *memory.Region) { q.revoke(grant{r, true}) }
+
+func (q *qp) revoke(g grant) {
 	q.provider.mu.Lock()
 	defer q.provider.mu.Unlock()
-	for _, g := range [...]grant{{r, false}, {r, true}} {
-		if key, ok := q.given[g]; ok {
-			delete(q.given, g)
-			q.mine.grants[key%maxGrants].Store(0)
-			q.freeSlots = append(q.freeSlots, key%maxGrants)
-		}
+	if key, ok := q.given[g]; ok {
+		delete(q.given, g)
+		q.mine.grants[key%maxGrants].Store(0)
+		q.freeSlots = append(q.freeSlots, key%maxGrants)
+		q.fill(key)
 	}
 }
 
@@ -150,84 +154,4 @@ func (q *qp) closeGrants() {
 		_ = unix.Close(m.fd)
 	}
 	q.grants = grants{}
-}
-
-func (q *qp) Post(w provider.Work) bool {
-	if q.err != nil {
-		return false
-	}
-	// If the peer has gone, Poll says so once it has delivered what came before.
-	if err := q.do(w.Kind, w.Buf, w.Target, &w); err != errGone { //nolint:errorlint // this very value
-		q.sink.Done(w.ID, err)
-	}
-	return true
-}
-
-func (q *qp) Copy(k provider.Kind, buf []byte, t provider.Target) bool {
-	return q.err == nil && q.do(k, buf, t, nil) == nil
-}
-
-// do carries out a work at once. Only an atomic needs all of w.
-func (q *qp) do(kind provider.Kind, buf []byte, t provider.Target, w *provider.Work) error {
-	a := q.last
-	if a == nil || a.key != t.Key {
-		if a = q.attached[t.Key]; a == nil {
-			return errRevoked
-		}
-		q.last = a
-	}
-	need := memory.Write | memory.Atomic
-	switch kind {
-	case provider.Write:
-		need = memory.Write
-	case provider.Read:
-		need = memory.Read
-	}
-	off, size := t.Addr, uint64(len(a.mem))
-	switch {
-	case a.access&need != need:
-		return errNoRight
-	case off > size || uint64(len(buf)) > size-off || need&memory.Atomic != 0 && off%8 != 0:
-		return errOutside
-	}
-	if kind != provider.Read {
-		q.mine.busy.Store(a.key)
-	}
-	if !q.open(a) {
-		q.mine.busy.Store(0)
-		return q.whyNot(a)
-	}
-	switch there := a.mem[off:]; kind {
-	case provider.Write:
-		memory.Copy(there, buf)
-	case provider.Read:
-		memory.Copy(buf, there[:len(buf)])
-	case provider.FetchAdd:
-		binary.NativeEndian.PutUint64(buf, memory.Word(there).Add(w.Operand)-w.Operand)
-	case provider.CompareSwap:
-		binary.NativeEndian.PutUint64(buf, memory.CompareSwap(there, w.Compare, w.Operand))
-	}
-	// The copy comes before this store, and the store before the loads that follow: if they
-	// find the region open, the copy was done and visible while it was.
-	if q.mine.busy.Store(0); q.open(a) {
-		return nil
-	}
-	if q.theirs.grants[a.key%maxGrants].Load() == moved && need&memory.Atomic != 0 {
-		return errOvertaken // unlike a copy, it cannot be made again
-	}
-	return q.whyNot(a)
-}
-
-func (q *qp) open(a *attachment) bool {
-	return q.theirs.grants[a.key%maxGrants].Load() == a.key && !q.peerGone()
-}
-
-// whyNot says why an attachment is not open.
-func (q *qp) whyNot(a *attachment) error {
-	if q.peerGone() {
-		return errGone
-	} else if q.theirs.grants[a.key%maxGrants].Load() == moved {
-		return provider.ErrHosted
-	}
-	return errRevoked
 }

@@ -21,13 +21,20 @@ var (
 
 // A segment is one side's shared memory.
 type segment struct {
-	closed atomic.Uint64
-	_      [120]byte
-	busy   atomic.Uint32 // the key of the grant that the maker is writing through
-	_      [124]byte
+	state atomic.Uint64 // closed, and holed
+	_     [120]byte
+	busy  atomic.Uint64 // the chunk that the maker is writing to
+	_     [120]byte
 	ring.Half
 	grants [maxGrants]atomic.Uint32 // the key of each open grant
+	holes  [maxHoles]atomic.Uint64  // the chunks of those that are hosted
 }
+
+// The bits of a segment's state.
+const (
+	closed = 1 << iota
+	holed  // there are holes
+)
 
 const (
 	segmentSize = int(unsafe.Sizeof(segment{}))
@@ -106,7 +113,7 @@ func (q *qp) Check() error {
 	return q.err
 }
 
-func (q *qp) peerGone() bool { return q.gone || q.theirs.closed.Load() != 0 }
+func (q *qp) peerGone() bool { return q.gone || q.theirs.state.Load()&closed != 0 }
 
 func (q *qp) Arm() bool {
 	if q.err != nil || q.ring.Flush() || q.ring.Ready() {
@@ -168,7 +175,7 @@ func (q *qp) Close() {
 	}
 	q.fail(net.ErrClosed)
 	q.order.Release()
-	q.mine.closed.Store(1)
+	q.mine.state.Or(closed)
 	q.shutOut()
 	q.closeGrants()
 	q.watch.Close()

@@ -100,7 +100,7 @@ func must(t testing.TB, err error) {
 }
 
 func connect(t testing.TB) (a, b *end) {
-	l, err := new(shm).Listen("", provider.Options{})
+	l, err := newProvider().Listen("", provider.Options{})
 	must(t, err)
 	defer l.Close()
 	var accepted provider.QP
@@ -112,7 +112,7 @@ func connect(t testing.TB) (a, b *end) {
 		}
 		done <- err
 	}()
-	dialled, err := new(shm).Dial(t.Context(), l.Addr().String(), provider.Options{})
+	dialled, err := newProvider().Dial(t.Context(), l.Addr().String(), provider.Options{})
 	must(t, err)
 	must(t, <-done)
 	a, b = &end{qp: dialled.(*qp)}, &end{qp: accepted.(*qp)}
@@ -175,3 +175,5 @@ func memfd(t testing.TB, size, seals int) int {
 	must(t, err)
 	return fd
 }
+
+func newProvider() *shm { return &shm{regions: memory.NewTable()} }

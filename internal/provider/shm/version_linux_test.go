@@ -67,7 +67,7 @@ func meetAnotherLayout(t *testing.T, speechless bool) {
 		must(t, err)
 		t.Cleanup(func() { _ = p.Close() })
 		tcp := greeting.Choice{Name: iwarp.Name, Provider: p}
-		return &greeting.Host{ID: id, Choices: []greeting.Choice{{Name: Name, Provider: otherRelease{new(shm), speechless}}, tcp}, Meeting: tcp,
+		return &greeting.Host{ID: id, Choices: []greeting.Choice{{Name: Name, Provider: otherRelease{newProvider(), speechless}}, tcp}, Meeting: tcp,
 			PeerTimeout: patience, Window: inbox.MinWindow, Logger: logger, Failed: func(error) {}}
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), patience)

@@ -12,19 +12,12 @@ import (
 	"github.com/weft/weft/internal/work"
 )
 
-// ackBytes is how much written data may share one acknowledgement.
-const ackBytes = 256 << 10
-
 // access is the side that asks for writes, reads, atomics, stores and flushes.
 type access struct {
-	notices      queue.List[wire.Op] // writes whose notice waits for credit
+	notices      queue.List[wire.Op] // writes whose notice waits for credit, or for earlier writes
 	noticeCredit int
-	words        int // atomics and stores under way that the peer's weft does
-
-	unacked       queue.List[wire.Op]
-	unackedBytes  int
-	ackSeq, acked uint32 // the last AckRequest sent, and the last answered
-	wantAck       bool
+	asked        int // requests that the peer's weft has yet to answer
+	words        int // the atomics and stores among them
 }
 
 // AccessNow does a write or read of a region that is mapped already.
@@ -33,7 +26,7 @@ func (w *Wire) AccessNow(k work.Kind, buf []byte, key uint32, base, off uint64) 
 	if k == work.Write {
 		kind = provider.Write
 	}
-	if w.InTheWay&(wire.Due|wire.Issuing|wire.Ending) != 0 || len(buf) == 0 || len(buf) > w.Limits.MaxTransfer {
+	if w.InTheWay&(wire.Due|wire.Issuing|wire.Ending) != 0 || len(buf) == 0 || len(buf) > w.Limits.MaxTransfer || w.Wary || w.Strays.Held.Load() {
 		return false
 	}
 	r := w.findRoute(key)
@@ -44,11 +37,9 @@ func (w *Wire) AccessNow(k work.Kind, buf []byte, key uint32, base, off uint64) 
 	return true
 }
 
-func (w *Wire) stepAccess() (moved bool) {
+func (w *Wire) stepFresh() (moved bool) {
 	if o := w.Fresh.First(); o != nil {
-		if moved = w.issue(o); !moved && o.Err == provider.ErrHosted { //nolint:errorlint // this very value
-			o.Err, w.lastRoute.state, moved = nil, routeHosted, true
-		}
+		moved = w.issue(o)
 	}
 	if o := w.notices.First(); o != nil {
 		moved = w.issueNotice(o) || moved
@@ -59,69 +50,128 @@ func (w *Wire) stepAccess() (moved bool) {
 	return moved
 }
 
-func (w *Wire) askForAck() bool {
-	if !w.emit(&packet.Packet{Type: packet.AckRequest, ID: w.ackSeq + 1}, nil) {
-		return false
-	}
-	w.ackSeq++
-	w.wantAck, w.unackedBytes = false, 0
-	return true
-}
-
 // issue takes the operation at the front of Fresh one step further.
 func (w *Wire) issue(o *wire.Op) bool {
+	if w.Wary {
+		w.Wary = w.hosted > w.acked || w.Loss.Pending()
+	}
 	switch {
-	case o.Err != nil:
-		w.Finish(o, nil)
-		return true
-	case o.Stage == wire.AwaitTally:
-		return w.issueTally(o)
-	case w.Fenced(o):
+	case o.Err != nil || o.Stage != wire.Queued:
+		return w.move(o)
+	case w.Fenced(o) || w.Strays.Held.Load() && w.held():
 		return false
 	case o.Kind == work.Send && w.InTheWay&wire.Unwanted != 0:
 		w.Finish(o, errs.ErrPeerClosed)
 		return true
 	case o.Kind == work.Send:
-		o.MoveTo(&w.Messages, wire.Queued)
+		if o.MoveTo(&w.Messages, wire.Queued); o.Level == work.Delivered {
+			o.Seq = w.need(w.loose.besides(0))
+		}
 		return true
-	case o.Stage == wire.Queued && !o.Kind.Writes() && w.Requests >= wire.MaxRequests:
-		return false
 	case o.Kind == work.Flush:
 		return w.issueFlush(o)
-	case o.Kind == work.Store64, o.Kind.Atomic() && (!w.Limits.Atomics || o.Remote.Access&memory.Write == 0):
-		return w.request(o)
+	case o.Kind == work.Store64:
+		return w.need(w.loose.besides(o.Target.Key)) <= w.acked && w.request(o)
 	}
-	// A queue pair checks no key for an empty transfer, so the peer's weft is asked to.
-	t, how := provider.Target{}, routeHosted
-	if len(o.Buf) > 0 || o.Kind.Atomic() {
-		t, how = w.route(o)
-	}
+	t, how := w.way(o)
 	switch {
 	case how == routeUnknown:
 		return o.Err != nil
-	case how == routeDirect && o.Kind.Atomic():
-		return w.PostAtomic(o, t)
+	case how == routeDirect && w.need(w.hosted) > w.acked:
+		return false
+	case o.Kind.Atomic() && how == routeDirect:
+		return w.PostAtomic(o, t) || w.rehost(o, t)
+	case o.Kind.Atomic():
+		return w.request(o)
+	case o.Kind == work.Read:
+		w.Count(o)
+		w.aside(o, inQueues, wire.Queued)
+		return true
+	case o.Kind == work.WriteNotify:
+		o.Seq = w.need(w.loose.besides(o.Target.Key))
+	}
+	if !o.Posted() && class(uint64(len(o.Buf))) > 0 {
+		w.aside(o, outQueues, wire.Queued)
+		return true
+	}
+	return w.movePiece(o, t, how)
+}
+
+// way is route, unless the peer's weft has to do o whatever its region.
+func (w *Wire) way(o *wire.Op) (provider.Target, routeState) {
+	switch {
+	case o.Hosted, o.Kind.Atomic() && (!w.Limits.Atomics || o.Remote.Access&memory.Write == 0):
+	case len(o.Buf) == 0 && !o.Kind.Atomic(): // a queue pair checks no key for an empty transfer
+	case o.Kind == work.Read && o.Off == 0 && w.Stream != nil && w.Stream.Reading()/256 > max(len(o.Buf), 2<<10):
+		// The queue pair's reads are answered in turn, and those ahead are much longer.
+	default:
+		return w.route(o)
+	}
+	return provider.Target{}, routeHosted
+}
+
+// move takes a write or read that may begin one step further, or ends an operation that has failed.
+func (w *Wire) move(o *wire.Op) bool {
+	if o.Err != nil {
+		w.fail(o, nil)
+		return true
+	} else if o.Stage == wire.AwaitTally {
+		return w.issueTally(o)
+	}
+	t, how := w.way(o)
+	if how == routeUnknown {
+		return o.Err != nil
+	}
+	return w.movePiece(o, t, how)
+}
+
+func (w *Wire) movePiece(o *wire.Op, t provider.Target, how routeState) bool {
+	before := o.Off
+	switch {
 	case how == routeDirect:
 		if !w.PostAccess(o, t) {
-			return false
+			return w.rehost(o, t)
 		}
-	case !o.Kind.Writes():
+	case o.Kind == work.Read:
 		return w.request(o)
 	case !w.emitPiece(&packet.Packet{Type: packet.Write, W: [4]uint64{o.Target.Addr + uint64(o.Off), uint64(o.Target.Key)}}, o, o.End):
 		return false
+	default:
+		if o.Packets = true; o.Posted() {
+			w.follow()
+		}
+	}
+	if w.wantAck {
+		w.unackedBytes += o.Off - before
 	}
 	switch o.Stage = wire.Moving; {
 	case o.Off < o.End:
+	case o.End < len(o.Buf):
+		o.End, o.Hosted = len(o.Buf), false
 	case o.Kind == work.Read || o.Err != nil:
 		w.Finish(o, nil)
 	case o.Kind == work.WriteNotify:
 		o.MoveTo(&w.notices, wire.AwaitNotice)
 	case o.Remote.Counted:
 		o.Stage = wire.AwaitTally
-	case how == routeDirect && w.Limits.WriteDelivers:
+	case !o.Packets && w.Limits.WriteDelivers:
 		w.Finish(o, nil)
 	default:
 		w.written(o)
+	}
+	return true
+}
+
+// rehost follows a post that did not go. If that is because part of a mapped region is hosted,
+// it has o go on up to there, or through it as packets, and reports true.
+func (w *Wire) rehost(o *wire.Op, t provider.Target) bool {
+	if o.Err != provider.ErrHosted { //nolint:errorlint // this very value
+		return false
+	}
+	if o.Err, o.Hosted = nil, true; !o.Kind.Atomic() {
+		t.Addr += uint64(o.Off)
+		n, hosted := w.shared.Stretch(o.Kind.Writes(), t, len(o.Buf)-o.Off)
+		o.End, o.Hosted = o.Off+n, hosted
 	}
 	return true
 }
@@ -138,9 +188,11 @@ func (w *Wire) issueTally(o *wire.Op) bool {
 func (w *Wire) issueNotice(o *wire.Op) bool {
 	switch {
 	case o.Err != nil:
-		w.Finish(o, nil)
+		w.fail(o, nil)
 	case w.InTheWay&wire.Unwanted != 0:
-		w.Finish(o, errs.ErrPeerClosed)
+		w.fail(o, errs.ErrPeerClosed)
+	case o.Seq > w.acked:
+		return false
 	case w.noticeCredit == 0:
 		w.Stall(o)
 		return false
@@ -148,54 +200,10 @@ func (w *Wire) issueNotice(o *wire.Op) bool {
 		return false
 	default:
 		w.noticeCredit--
-		w.Relied = w.Sent
+		o.Data = w.Sent
 		w.written(o)
 	}
 	return true
-}
-
-// written follows the last packet of a write.
-func (w *Wire) written(o *wire.Op) {
-	if o.Level != work.Delivered {
-		if o.Kind == work.Write {
-			w.Relied = w.Sent + 1 // the next packet vouches for it
-		}
-		w.loose.add(o.Target.Key, w.Relied, w.peerArrived)
-		w.Finish(o, nil)
-		return
-	}
-	o.MoveTo(&w.unacked, wire.AwaitAck)
-	o.Seq, w.wantAck = uint64(w.ackSeq+1), true
-	w.unackedBytes += min(len(o.Buf), ackBytes)
-}
-
-func (w *Wire) gotAck(p *packet.Packet) {
-	if p.ID-w.acked > w.ackSeq-w.acked {
-		w.abuse("it acknowledged what was never sent")
-		return
-	}
-	w.acked, w.peerArrived = p.ID, p.W[0]
-	w.WakeIf(w.askedCount)
-	for o := w.unacked.First(); o != nil && int32(p.ID-uint32(o.Seq)) >= 0; o = w.unacked.First() {
-		w.Finish(o, nil)
-	}
-}
-
-// gotRefuse fails the writes under way to a region that would not take them.
-func (w *Wire) gotRefuse(key uint32, v memory.Verdict) {
-	err, told := refused(v), false
-	for o := range w.All() {
-		if o.Kind.Writes() && o.Target.Key == key && o.Stage != wire.Queued {
-			if told = true; o.Err == nil {
-				o.Err = err
-			}
-		}
-	}
-	// A write that has completed at Sent can be reported only by Close.
-	if (!told || w.loose.unconfirmed(key, w.peerArrived)) && w.Dropped == nil {
-		w.Dropped = err
-	}
-	w.Wake()
 }
 
 // issueFlush starts a flush. That is a packet, which follows the writes before it, and which
@@ -216,6 +224,8 @@ func (w *Wire) issueFlush(o *wire.Op) bool {
 	}
 	switch o.Method = method; {
 	case o.Data == 0 || w.words > 0: // an adapter would not wait for a store that the peer's weft has yet to do
+	case method != work.ByCPU && w.need(max(w.hosted, w.loose.besides(0))) > w.acked: // nor for writes, which it may refuse
+		return false
 	case method == work.ByReadAfterWrite:
 		t.Addr += o.Data - 1
 		return w.PostRequest(o, provider.Work{Kind: provider.Read, Buf: o.Scratch[:1], Target: t})
@@ -227,10 +237,13 @@ func (w *Wire) issueFlush(o *wire.Op) bool {
 
 // request asks the peer's weft for a read, an atomic, a store or a flush.
 func (w *Wire) request(o *wire.Op) bool {
+	if limit := wire.MaxRequests; w.asked >= limit || w.asked >= limit*3/4 && class(uint64(len(o.Buf))) > 0 {
+		return false
+	}
 	p := packet.Packet{Type: packet.FetchAdd, ID: o.ID, W: [4]uint64{o.Target.Addr, uint64(o.Target.Key), o.Data}}
 	switch o.Kind {
 	case work.Read:
-		p.Type, p.W[2] = packet.Read, uint64(len(o.Buf))
+		p.Type, p.W[0], p.W[2] = packet.Read, o.Target.Addr+uint64(o.Off), uint64(o.End-o.Off)
 	case work.CompareSwap:
 		p.Type, p.W[3] = packet.CompareSwap, o.Cmp
 	case work.Store64:
@@ -246,7 +259,8 @@ func (w *Wire) request(o *wire.Op) bool {
 	if w.Count(o); o.Kind.Word() {
 		w.words++
 	}
-	o.Off = 0
+	w.asked++
+	o.Head = o.Off
 	o.MoveTo(nil, wire.AwaitResult)
 	return true
 }
@@ -257,12 +271,16 @@ func (w *Wire) gotResult(p *packet.Packet) {
 		w.abuse("it sent a result that nothing was waiting for")
 		return
 	}
-	if o.Kind.Word() {
+	w.WakeIf(w.asked >= wire.MaxRequests*3/4)
+	if w.asked--; o.Kind.Word() {
 		w.words--
 		binary.NativeEndian.PutUint64(o.Scratch[:], p.W[1])
 	}
 	if o.TurnedDown = v != memory.OK; o.TurnedDown {
 		w.Finish(o, refused(v))
+	} else if o.End < len(o.Buf) {
+		o.End, o.Hosted = len(o.Buf), false
+		w.aside(o, inQueues, wire.Moving)
 	} else {
 		w.Finish(o, nil)
 	}

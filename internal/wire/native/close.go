@@ -3,11 +3,10 @@ package native
 import (
 	"errors"
 	"io"
-	"maps"
+	"syscall"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/packet"
-	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/internal/work"
 )
@@ -38,7 +37,6 @@ type tally struct {
 	firstLoss   uint64 // counted from 1; 0: none
 	beforeHole  uint64 // acted, when the last message began while no other was partial
 	vouched     uint64 // the count last told
-	loose       looseWrites
 }
 
 // discarded notes that the packet that is arriving is thrown away.
@@ -68,14 +66,17 @@ func (w *Wire) arrivals() uint64 {
 	return w.vouched
 }
 
-func (w *Wire) Lost() error {
-	switch {
-	case w.Dropped != nil || w.Relied <= w.peerArrived:
-		return w.Dropped
-	case w.InTheWay&wire.Unwanted != 0:
-		return errs.ErrPeerClosed
+func (w *Wire) Unconfirmed() (lastWrite uint64, cause error) {
+	if w.writeRelied > w.peerArrived {
+		lastWrite = w.lastWrite
 	}
-	return w.Cause
+	switch {
+	case w.Relied <= w.peerArrived:
+		return 0, nil
+	case w.InTheWay&wire.Unwanted != 0:
+		return lastWrite, errs.ErrPeerClosed
+	}
+	return lastWrite, w.Cause
 }
 
 func (w *Wire) Shut() {
@@ -139,34 +140,10 @@ func (w *Wire) Explain(cause error) error {
 	switch {
 	case w.theirs != silent && !w.Inbox.Shut, w.mine == answered: // the peer was free to hang up
 		return errs.ErrPeerClosed
-	case errors.Is(cause, io.EOF):
+	case errors.Is(cause, io.EOF), errors.Is(cause, io.ErrUnexpectedEOF), errors.Is(cause, syscall.ECONNRESET), errors.Is(cause, syscall.EPIPE):
 		// Without a Bye this is not the end of the stream, and must not look like it.
 		return errs.New(errs.ErrPeerLost, "it has exited, crashed or called Abort; dial again",
 			"peer lost: it hung up without closing the connection")
 	}
 	return cause
-}
-
-// looseWrites knows, by region, how many packets must arrive for the writes that
-// completed at Sent to be there. A refusal of one of those is for Close to report.
-type looseWrites struct {
-	key    uint32 // the region last written, which needs no map
-	until  uint64
-	others map[uint32]uint64
-}
-
-func (w *looseWrites) add(key uint32, until, arrived uint64) {
-	if key != w.key && w.until > arrived {
-		queue.Put(&w.others, w.key, w.until)
-	}
-	w.key, w.until = key, until
-}
-
-func (w *looseWrites) unconfirmed(key uint32, arrived uint64) bool {
-	return key == w.key && w.until > arrived || w.others[key] > arrived
-}
-
-// forget drops what has been confirmed.
-func (w *looseWrites) forget(arrived uint64) {
-	maps.DeleteFunc(w.others, func(_ uint32, until uint64) bool { return until <= arrived })
 }

@@ -15,13 +15,12 @@ import (
 const maxNew = 4
 
 // A long message that lies in shared memory is copied once, by its receiver. It has no head.
-// The sender answers the Want with a Source, after which it cannot withdraw, and the
-// receiver says Fetched. If that falls short, for any reason, the rest goes as packets.
+// The sender answers the Want with a Source, and the receiver says
+// Fetched. If that falls short, for any reason, the rest goes as packets.
 type mapped struct {
 	shown   map[*memory.Region]shown
 	showing int                 // sends that are the first from their region
 	sources map[uint32]struct{} // the peer's keys that are attached
-	fetches queue.List[wire.Op] // transfers that have their Source
 }
 
 type shown struct {
@@ -67,7 +66,9 @@ func (w *Wire) issueSource(o *wire.Op) bool {
 
 func (w *Wire) gotFetched(p *packet.Packet) {
 	o := w.Op(p.ID)
-	if o == nil || o.Message != nil || o.Stage != wire.AwaitFetched || p.W[0] > uint64(o.End) {
+	if o == nil {
+		return // abandoned meanwhile
+	} else if o.Message != nil || o.Stage != wire.AwaitFetched || p.W[0] > uint64(o.End) {
 		w.abuse("it copied a message that was not offered")
 		return
 	}
@@ -83,8 +84,7 @@ func (w *Wire) gotFetched(p *packet.Packet) {
 		w.shown[o.Region] = shown{key: s.key}
 	}
 	o.Region = nil
-	o.MoveTo(&w.bodies, wire.Moving)
-	w.Wake()
+	w.aside(o, outQueues, wire.Moving)
 }
 
 func (w *Wire) gotSource(p *packet.Packet) {
@@ -94,11 +94,10 @@ func (w *Wire) gotSource(p *packet.Packet) {
 		return
 	}
 	o.Target, o.Remote.Len = provider.Target{Addr: p.W[0], Key: uint32(p.W[2])}, int64(p.W[1])
-	o.MoveTo(&w.fetches, wire.AwaitFetched)
-	w.Wake()
+	w.aside(o, inQueues, wire.AwaitFetched)
 }
 
-// fetch copies the next piece of the transfer at the front of fetches.
+// fetch copies the next piece of a transfer that has its Source.
 func (w *Wire) fetch(o *wire.Op) bool {
 	_, ok := w.sources[o.Target.Key]
 	if !ok && len(w.sources) < maxRoutes && w.shared.Attach(provider.Target{Key: o.Target.Key}, o.Remote.Len) {
@@ -122,7 +121,18 @@ func (w *Wire) fetch(o *wire.Op) bool {
 	return true
 }
 
-// unshow tells the peer that r is closing, and reports whether it had been shown.
+// hide makes sure that the peer delivers nothing that it copies from o's buffer from now on. Other
+// messages that it is copying from that region go on as packets.
+func (w *Wire) hide(o *wire.Op) {
+	if o.Shows {
+		w.showing--
+	}
+	if w.unshow(o.Region) {
+		w.shared.Unshow(o.Region)
+	}
+}
+
+// unshow tells the peer that it can no longer copy from r, and reports whether it could.
 func (w *Wire) unshow(r *memory.Region) bool {
 	s, ok := w.shown[r]
 	if ok {

@@ -10,7 +10,6 @@ import (
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/provider"
-	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/internal/work"
 )
@@ -26,10 +25,9 @@ const (
 // Info.Eager bytes, which the receiver buffers if it must. The rest waits for the
 // receiver's Want; sending the head hides that round trip.
 type messages struct {
-	bodies  queue.List[wire.Op] // long sends that have found their receive
-	current *inbox.Message      // whose head is arriving
-	placing *wire.Op            // what the provider is putting a piece of in place; nil for a head
-	placed  int
+	current *inbox.Message // whose head is arriving
+	placing *wire.Op       // what the provider is putting a piece of in place; nil for a head
+	room    []byte         // that place
 	pause   int
 }
 
@@ -50,22 +48,12 @@ func (w *Wire) Put(tag uint64, b []byte) bool {
 	return true
 }
 
-func (w *Wire) stepMessages() (moved bool) {
-	if o := w.bodies.First(); o != nil {
-		moved = w.issueBody(o)
-	}
-	if o := w.Messages.First(); o != nil {
-		moved = w.issueHead(o) || moved
-	}
-	if o := w.fetches.First(); o != nil {
-		moved = w.fetch(o) || moved
-	}
-	return moved
-}
-
 // issueHead queues the next packet of the send at the front of Messages.
 func (w *Wire) issueHead(o *wire.Op) bool {
-	if o.Stage == wire.Queued && !w.announce(o) {
+	if o.Err != nil && o.Stage == wire.Queued {
+		w.Finish(o, nil)
+		return true
+	} else if o.Stage == wire.Queued && (o.Seq > w.acked || !w.announce(o)) {
 		return false
 	} else if o.Off < o.Head && !w.emitPiece(&packet.Packet{Type: packet.Head, W: [4]uint64{uint64(o.Off)}}, o, o.Head) {
 		return false
@@ -75,7 +63,7 @@ func (w *Wire) issueHead(o *wire.Op) bool {
 	case o.Head == len(o.Buf):
 		w.sentAll(o)
 	case o.Wanted:
-		o.MoveTo(&w.bodies, wire.Moving)
+		w.aside(o, outQueues, wire.Moving)
 	default:
 		o.MoveTo(nil, wire.AwaitWant)
 	}
@@ -142,12 +130,11 @@ func (w *Wire) gotWant(p *packet.Packet) {
 	o.PeerOp, o.End = uint32(p.W[0]), int(p.W[1])
 	o.Target = provider.Target{Addr: p.W[2] - uint64(o.Head), Key: uint32(p.W[3])}
 	if o.Stage == wire.AwaitWant {
-		o.MoveTo(&w.bodies, wire.Moving)
-		w.Wake()
+		w.aside(o, outQueues, wire.Moving)
 	}
 }
 
-// issueBody queues the next piece of the send at the front of bodies.
+// issueBody queues the next piece of a send that has found its receive.
 func (w *Wire) issueBody(o *wire.Op) bool {
 	switch {
 	case o.Off < o.End && o.Region != nil:
@@ -166,6 +153,20 @@ func (w *Wire) issueBody(o *wire.Op) bool {
 	}
 	w.sentAll(o)
 	return true
+}
+
+// abandonSend takes back a send that its receiver has matched, unless all of it has gone.
+func (w *Wire) abandonSend(o *wire.Op, cause error) {
+	if o.Stage == wire.AwaitFetched {
+		w.hide(o)
+	}
+	if o.Stage != wire.AwaitTaken {
+		w.reply(packet.Packet{Type: packet.Withdraw, ID: o.ID})
+	}
+	if o.Stage != wire.Moving {
+		cause = wire.Unknown(cause)
+	}
+	w.Finish(o, cause)
 }
 
 // What follows is the receiver's side.
@@ -244,6 +245,29 @@ func (w *Wire) Forget(m *inbox.Message) {
 	w.WakeIf(w.InTheWay&wire.Ending != 0) // closing may have been waiting for it
 }
 
+func (w *Wire) Movable(m *inbox.Message) bool { return !w.Op(m.Transfer).Direct }
+
+func (w *Wire) Moved(m *inbox.Message) {
+	o := w.Op(m.Transfer)
+	if o != nil {
+		o.Buf = m.Buf()
+	}
+	switch {
+	case w.room == nil:
+	case w.placing == nil && w.current == m:
+		w.divert(m.Room(len(w.room)))
+	case w.placing == o && o != nil:
+		w.divert(o.Buf[o.Off:][:len(w.room)])
+	}
+}
+
+// divert has the piece that is being put in place go elsewhere.
+func (w *Wire) divert(room []byte) {
+	copy(room, w.room)
+	w.room = room
+	w.Gatherer.Divert(room)
+}
+
 // lend lets the sender write the rest of a long message straight to its receive, if that
 // beats packets.
 func (w *Wire) lend(want *packet.Packet) {
@@ -266,6 +290,9 @@ func (w *Wire) lend(want *packet.Packet) {
 // fillRoom returns the transfer or hosted read that the next n bytes belong to.
 func (w *Wire) fillRoom(id uint32, off uint64, n int) *wire.Op {
 	o := w.Op(id)
+	if o != nil && o.Message == nil {
+		off += uint64(o.Head)
+	}
 	if o == nil || o.Message == nil && (o.Kind != work.Read || o.Stage != wire.AwaitResult) || off != uint64(o.Off) || n > o.End-o.Off {
 		w.abuse("it sent data that nothing asked for")
 		return nil

@@ -24,6 +24,7 @@ type Protocol struct{}
 
 func (Protocol) Method() handshake.Method      { return handshake.Weft }
 func (Protocol) New() wire.Wire                { return new(Wire) }
+func (Protocol) Unique() bool                  { return true }
 func (Protocol) Notices(*handshake.Host) error { return nil }
 
 func (Protocol) Dial(ctx context.Context, h *handshake.Host, addr netip.AddrPort, o handshake.Options, me handshake.Identity) (*handshake.Terms, error) {
@@ -33,8 +34,12 @@ func (Protocol) Dial(ctx context.Context, h *handshake.Host, addr netip.AddrPort
 
 // Identify lets the dial of the endpoint with the higher id survive.
 func (Protocol) Identify(c *handshake.Candidate, me handshake.Identity) (wire.Caller, error) {
-	id := c.Endpoint
-	return wire.Caller{Identity: *id, Addr: netip.AddrPortFrom(handshake.AddrPort(c.Remote).Addr(), id.Port), Rank: cmp.Compare(id.ID, me.ID)}, nil
+	id, seen := c.Endpoint, handshake.AddrPort(c.Remote)
+	if id.Want != 0 && id.Want != me.ID {
+		return wire.Caller{}, handshake.OtherError(me.ID)
+	}
+	hidden := id.From.IsValid() && (id.From.Port() != seen.Port() || id.From.Addr().WithZone("") != seen.Addr().WithZone(""))
+	return wire.Caller{Identity: *id, Addr: netip.AddrPortFrom(seen.Addr(), id.Port), Hidden: hidden, Rank: cmp.Compare(id.ID, me.ID)}, nil
 }
 
 func (Protocol) Accept(ctx context.Context, c *handshake.Candidate, me handshake.Identity) (*handshake.Terms, error) {
@@ -50,10 +55,9 @@ type Wire struct {
 	wire.Port
 	tally
 
-	shared   provider.Shared
-	gatherer provider.Gatherer
-	granter  provider.Granter
-	lender   provider.Lender
+	shared  provider.Shared
+	granter provider.Granter
+	lender  provider.Lender
 
 	control      queue.Ring[packet.Packet]
 	slots        int // packets that the peer has receives for
@@ -62,17 +66,20 @@ type Wire struct {
 	creditDue    bool
 	blockedAt    int // one more than credit, if Blocked has been said since that changed
 
+	turns
 	messages
 	mapped
 	access
+	acks
+	straying
+	striding
 	routing
 	serving
 	closing
 }
 
-func (w *Wire) Attach(t *handshake.Terms) {
+func (w *Wire) Attach(t *handshake.Terms) error {
 	w.Bind(t, w)
-	w.gatherer, _ = t.QP.(provider.Gatherer)
 	w.granter, _ = t.QP.(provider.Granter)
 	w.lender, _ = t.QP.(provider.Lender)
 	if w.shared, _ = t.QP.(provider.Shared); w.shared != nil {
@@ -88,6 +95,10 @@ func (w *Wire) Attach(t *handshake.Terms) {
 			w.Finish(o, errOtherDomain)
 		}
 	}
+	if !w.Strays.Join(&w.Env.Strays, w, t.PeerID, t.Token, t.PeerToken) {
+		return errGivenUp
+	}
+	return nil
 }
 
 var errOtherDomain = errs.New(errs.ErrAccess, "get a new RemoteRegion from this peer",
@@ -105,25 +116,6 @@ func (w *Wire) Check(r work.Request) error {
 	return r.CheckRemote()
 }
 
-// Step queues the control packets first, and then a piece from each list.
-func (w *Wire) Step() bool {
-	if w.sweep {
-		w.sweepSends()
-	}
-	if !w.sendControl() {
-		return false
-	}
-	moved := w.stepAccess()
-	if !w.NoRoom { // bulk data must not take the room that those are waiting for
-		moved = w.stepMessages() || moved
-		moved = w.serveRead() || moved
-	}
-	if !moved && w.InTheWay&wire.Ending != 0 {
-		w.sayBye()
-	}
-	return moved
-}
-
 func (w *Wire) Withdraw(o *wire.Op, cause error) bool {
 	switch {
 	case o.Stage == wire.AwaitNotice:
@@ -134,8 +126,24 @@ func (w *Wire) Withdraw(o *wire.Op, cause error) bool {
 	default:
 		return w.Port.Withdraw(o, cause)
 	}
-	w.Finish(o, cause)
+	w.fail(o, cause)
 	return true
+}
+
+func (w *Wire) Abandon(o *wire.Op, cause error) {
+	switch {
+	case o.Kind == work.Send && o.Stage != wire.Finished:
+		w.abandonSend(o, cause)
+		return
+	case o.Kind == work.Read && w.placing == o:
+		w.divert(make([]byte, len(w.room)))
+	case o.Kind.Word(), o.Kind.Writes() && o.Stage != wire.Finished:
+		w.stray(o)
+	}
+	id, placing := o.ID, w.placing == o
+	if w.Port.Abandon(o, cause); placing {
+		w.placing = w.Op(id) // its ghost
+	}
 }
 
 // Expects is always true, since the peer sends heartbeats.
@@ -145,16 +153,20 @@ func (*Wire) Expects() bool { return true }
 func (w *Wire) Beat() {
 	w.Port.Beat()
 	w.control.Trim()
-	w.reads.Trim()
-	w.loose.forget(w.peerArrived)
+	for i := range w.served {
+		w.served[i].Trim()
+	}
+	w.loose.forget(w.acked)
+	w.mark()
 	w.Freed()
 	w.Source.Flush()
 }
 
 func (w *Wire) End(cause error) {
+	w.Strays.Leave(w.unsettled())
 	w.Port.End(cause)
-	w.routing, w.mapped, w.current = routing{}, mapped{}, nil
-	w.control, w.reads = queue.Ring[packet.Packet]{}, queue.Ring[hostedRead]{}
+	w.routing, w.mapped, w.turns, w.current, w.room = routing{}, mapped{}, turns{}, nil, nil
+	w.control = queue.Ring[packet.Packet]{}
 }
 
 // abuse ends the connection because the peer broke the protocol.

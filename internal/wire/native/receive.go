@@ -86,7 +86,10 @@ func (w *Wire) dispatch(p *packet.Packet, payload []byte) {
 		w.gotWant(p)
 	case packet.Fill:
 		if o := w.fillRoom(p.ID, p.W[0], len(payload)); o != nil {
-			w.gotFill(o, copy(o.Buf[o.Off:], payload))
+			if !o.Ghost {
+				copy(o.Buf[o.Off:], payload)
+			}
+			w.gotFill(o, len(payload))
 		}
 	case packet.Filled:
 		w.gotFilled(p.ID)
@@ -135,6 +138,10 @@ func (w *Wire) dispatch(p *packet.Packet, payload []byte) {
 		w.gotRevoke(p)
 	case packet.Revoked:
 		delete(w.revoking, p.ID)
+	case packet.Shut:
+		w.gotShut(p.W[0])
+	case packet.WasShut:
+		w.gotWasShut(p.W[0])
 	case packet.Closing:
 		w.gotClosing()
 	case packet.Bye:
@@ -157,7 +164,7 @@ func (w *Wire) Place(head []byte, rest int) []byte {
 	case packet.Head:
 		room, _ = w.headRoom(p.W[0], rest)
 	case packet.Fill:
-		if o = w.fillRoom(p.ID, p.W[0], rest); o != nil {
+		if o = w.fillRoom(p.ID, p.W[0], rest); o != nil && !o.Ghost {
 			room = o.Buf[o.Off : o.Off+rest]
 		}
 	}
@@ -165,15 +172,16 @@ func (w *Wire) Place(head []byte, rest int) []byte {
 		return nil
 	}
 	w.count(&p)
-	w.placing, w.placed = o, rest
+	w.placing, w.room = o, room
 	return room
 }
 
 func (w *Wire) Placed() bool {
-	if w.placing != nil {
-		w.gotFill(w.placing, w.placed)
+	o, n := w.placing, len(w.room)
+	if w.placing, w.room = nil, nil; o != nil {
+		w.gotFill(o, n)
 	} else {
-		w.gotHead(w.placed)
+		w.gotHead(n)
 	}
 	w.Arrived++
 	return w.More()

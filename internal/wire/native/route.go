@@ -37,6 +37,7 @@ const (
 type route struct {
 	state    routeState
 	attached bool
+	readOnly bool // its mapping is, so all else is hosted
 	verdict  memory.Verdict
 	access   memory.Access
 	flush    work.FlushMethod
@@ -61,9 +62,6 @@ func (w *Wire) route(o *wire.Op) (provider.Target, routeState) {
 	}
 	r := w.findRoute(o.Remote.Key)
 	switch {
-	case r == nil && o.Stage != wire.Queued:
-		o.Err = refused(memory.Closed)
-		return provider.Target{}, routeUnknown
 	case r != nil && r.state == routeUnknown:
 		return provider.Target{}, routeUnknown
 	case r == nil || r.base != o.Remote.Base:
@@ -73,6 +71,10 @@ func (w *Wire) route(o *wire.Op) (provider.Target, routeState) {
 		r.state = routeHosted
 		if r.attached = w.granter.Attach(r.target, r.size); r.attached {
 			r.state = routeDirect
+		}
+		if r.attached && w.shared != nil {
+			n, hosted := w.shared.Stretch(true, r.target, int(r.size))
+			r.readOnly = hosted && n == int(r.size)
 		}
 	}
 	off, n := o.Target.Addr-r.base, uint64(len(o.Buf))
@@ -86,6 +88,8 @@ func (w *Wire) route(o *wire.Op) (provider.Target, routeState) {
 		o.Err = refused(memory.NoRight)
 	case off > uint64(r.size) || n > uint64(r.size)-off:
 		o.Err = refused(memory.OutOfBounds)
+	case r.readOnly && o.Kind != work.Read:
+		return provider.Target{}, routeHosted
 	default:
 		return provider.Target{Addr: r.target.Addr + off, Key: r.target.Key}, r.state
 	}

@@ -14,7 +14,7 @@ import (
 
 // serving is the target's side of one-sided operations.
 type serving struct {
-	reads      queue.Ring[hostedRead]
+	reads      int // hosted ones that are being served
 	syncing    int // the peer's requests that are at a Syncer
 	peerAckSeq uint32
 	ackDue     bool
@@ -168,20 +168,19 @@ func (w *Wire) Synced(done []memory.Sync, v memory.Verdict) {
 }
 
 func (w *Wire) gotRead(p *packet.Packet) {
-	if w.reads.Len() >= wire.MaxRequests || p.W[2] > math.MaxInt64 {
+	if w.reads >= wire.MaxRequests || p.W[2] > math.MaxInt64 {
 		w.abuse("it asked for too many reads, or too long a one")
 		return
 	}
-	*w.reads.Push() = hostedRead{id: p.ID, addr: p.W[0], key: p.W[1], n: p.W[2]}
+	c := class(p.W[2])
+	*w.served[c].Push() = hostedRead{id: p.ID, addr: p.W[0], key: p.W[1], n: p.W[2]}
+	w.reads, w.waiting = w.reads+1, w.waiting|1<<(servedQueues+c)
 	w.Wake()
 }
 
-// serveRead queues the next packet of the oldest hosted read.
-func (w *Wire) serveRead() bool {
-	if w.reads.Len() == 0 {
-		return false
-	}
-	r := &w.reads.Items()[0]
+// serveRead queues the next packet of the oldest of some hosted reads.
+func (w *Wire) serveRead(reads *queue.Ring[hostedRead]) bool {
+	r := &reads.Items()[0]
 	if b, _, v := w.Slice(r.key, r.addr, r.n, memory.Read); v == memory.OK && r.off < r.n {
 		b = b[r.off:min(r.n, r.off+uint64(w.Limits.MaxPacket-packet.PieceHeader))]
 		if !w.emit(&packet.Packet{Type: packet.Fill, ID: r.id, W: [4]uint64{r.off}}, b) {
@@ -189,7 +188,8 @@ func (w *Wire) serveRead() bool {
 		}
 		r.off += uint64(len(b))
 	} else if w.emit(&packet.Packet{Type: packet.Result, ID: r.id, W: [4]uint64{uint64(v)}}, nil) {
-		w.reads.Pop()
+		reads.Pop()
+		w.reads--
 	} else {
 		return false
 	}

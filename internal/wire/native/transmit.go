@@ -73,16 +73,19 @@ func (w *Wire) emit(p *packet.Packet, payload []byte) bool {
 // emitPiece queues the next piece of o's data, up to end, as p's payload.
 func (w *Wire) emitPiece(p *packet.Packet, o *wire.Op, end int) bool {
 	piece := o.Buf[o.Off:min(end, o.Off+w.Limits.MaxPacket-packet.PieceHeader)]
-	if w.gatherer == nil || len(piece) < minGather {
+	if w.Gatherer == nil || len(piece) < minGather {
 		if !w.emit(p, piece) {
 			return false
 		}
+	} else if w.Gatherer.Full() {
+		w.NoRoom = true
+		return false
 	} else if _, ok := w.begin(p, 0); !ok {
 		return false
 	} else {
 		o.Pending++
 		w.Queued += len(piece)
-		w.gatherer.CommitWith(piece, o.ID)
+		w.Gatherer.CommitWith(piece, o.ID)
 	}
 	o.Off += len(piece)
 	return true
@@ -138,11 +141,15 @@ func (w *Wire) Freed() {
 // sendCredit returns every kind of credit.
 func (w *Wire) sendCredit() bool {
 	bytes, notices := w.Inbox.Owed()
-	if !w.emit(&packet.Packet{Type: packet.Credit, W: [4]uint64{uint64(bytes), uint64(notices), w.arrivals()}}, nil) {
+	p, in := packet.Packet{Type: packet.Credit, W: [4]uint64{uint64(bytes), uint64(notices), w.arrivals()}}, w.inbound()
+	if in != w.told {
+		p.Flags = packet.FlagArriving
+	}
+	if !w.emit(&p, nil) {
 		return false
 	}
 	w.Inbox.Return()
-	w.creditDue = false
+	w.creditDue, w.told = false, in
 	return true
 }
 
@@ -158,5 +165,6 @@ func (w *Wire) gotCredit(p *packet.Packet) {
 	}
 	w.noticeCredit += int(p.W[1])
 	w.peerArrived = p.W[2]
+	w.gotBeat(p)
 	w.WakeIf(!w.Messages.Empty() || !w.notices.Empty())
 }

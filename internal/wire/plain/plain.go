@@ -3,10 +3,8 @@
 package plain
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
-	"io"
 	"math"
 
 	"github.com/weft/weft/internal/errs"
@@ -38,13 +36,17 @@ type Wire struct {
 	Protocol Protocol
 	// Holding says that the peer has sent more than may wait unreceived, and is held back.
 	Holding bool
+	closing
 }
 
 // ErrNoNotices is the cause for a notice that the adapter cannot carry.
 var ErrNoNotices = errs.New(errors.ErrUnsupported, "write, and then send a message",
 	"a notice to or from libfabric is remote CQ data, which iWARP and NetworkDirect do not have")
 
-func (w *Wire) Attach(t *handshake.Terms) { w.Bind(t, w) }
+func (w *Wire) Attach(t *handshake.Terms) error {
+	w.Bind(t, w)
+	return nil
+}
 
 func (w *Wire) Check(r work.Request) error {
 	if r.Kind.Atomic() && w.Protocol.libfabric && !w.Limits.Atomics {
@@ -114,7 +116,10 @@ func (w *Wire) throttle() { w.Hold(w.Inbox.Space() < 0 || w.Inbox.NoticeSpace() 
 
 // Hold sets Holding, and pauses the queue pair with it if asked to.
 func (w *Wire) Hold(on, pause bool) {
-	if w.Inbox.Return(); on != w.Holding {
+	if w.Inbox.Return(); w.HungUp {
+		on = false // to reach the peer's end, behind what is thrown away
+	}
+	if on != w.Holding {
 		w.Holding = on
 		if w.Inbox.Holding(on); pause {
 			w.Pause(on)
@@ -211,16 +216,4 @@ func (w *Wire) store(o *wire.Op, t provider.Target) bool {
 	// The read-back brings the word's first byte to where it came from.
 	return o.Level != work.Delivered || o.Remote.Access&work.Read.Needs() == 0 ||
 		w.Post(o, provider.Work{Kind: provider.Read, Buf: o.Scratch[:1], Target: t})
-}
-
-func (w *Wire) Finished() bool { return !w.Busy() && w.Flushed() }
-
-// Explain takes a disconnect for the peer's Close, since the wire has no other.
-func (w *Wire) Explain(cause error) error {
-	if errors.Is(cause, context.DeadlineExceeded) && !w.Flushed() {
-		w.Dropped = cause
-	} else if errors.Is(cause, io.EOF) {
-		return errs.ErrPeerClosed
-	}
-	return cause
 }

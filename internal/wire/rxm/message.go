@@ -32,7 +32,10 @@ func tagOf(h *libfabric.Header) uint64 {
 // stepMessage queues the next packet of the send at the front of Messages.
 func (w *Wire) stepMessage() bool {
 	o := w.Messages.First()
-	if o == nil || !w.hasCredit() {
+	if o == nil {
+		return false
+	} else if !w.hasCredit() {
+		w.Stall(o)
 		return false
 	}
 	h := libfabric.Header{Type: libfabric.Eager, ID: uint64(o.ID), Size: uint64(len(o.Buf))}
@@ -66,8 +69,10 @@ func (w *Wire) stepMessage() bool {
 	if b == nil || !w.commit(append(b, piece...)) {
 		return false
 	}
+	w.Steps++
 	o.Stage, o.Wanted = wire.Moving, true // the wire has no way to take it back
 	if o.Off += len(piece); o.Off == len(o.Buf) {
+		w.Rely()
 		w.Finish(o, nil)
 	}
 	return true

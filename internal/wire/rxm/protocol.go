@@ -44,6 +44,8 @@ type Protocol struct {
 
 func (*Protocol) Method() handshake.Method { return handshake.Libfabric }
 
+func (*Protocol) Unique() bool { return false }
+
 func (p *Protocol) New() wire.Wire {
 	return &Wire{Wire: plain.Wire{Protocol: plain.Libfabric}, protocol: p}
 }
@@ -103,6 +105,9 @@ func (p *Protocol) remember(addr netip.AddrPort, eager int) {
 }
 
 func (p *Protocol) Dial(ctx context.Context, h *handshake.Host, addr netip.AddrPort, o handshake.Options, me handshake.Identity) (*handshake.Terms, error) {
+	if o.Reached != nil {
+		o.Reached()
+	}
 	eager := p.eagerFor(addr, 0)
 	o.MaxPacket = libfabric.HeaderSize + eager
 	o.Data = libfabric.Connect{Side: side(me), Port: me.Port, EagerLimit: uint32(eager)}.Append(nil)
@@ -152,7 +157,7 @@ func (p *Protocol) Identify(c *handshake.Candidate, me handshake.Identity) (who 
 	who.Addr = netip.AddrPortFrom(handshake.AddrPort(c.Remote).Addr(), req.Port)
 	who.Rank = who.Addr.Compare(netip.AddrPortFrom(handshake.AddrPort(c.Local).Addr(), me.Port))
 	if who.ID = uint64(req.PID); who.ID == 0 {
-		who.ID = memory.Random() // a peer that gives none has restarted whenever it dials
+		who.ID, who.Anonymous = memory.Random(), true // a peer that gives none has restarted whenever it dials
 	}
 	p.remember(who.Addr, eager)
 	return who, nil

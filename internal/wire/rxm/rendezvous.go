@@ -249,6 +249,7 @@ func (w *Wire) stepTransfer() bool {
 // follow its writes at once, but libfabric loses a message whose WriteDone arrives before
 // its own WriteTarget has completed.
 func (w *Wire) pieceDone(o *wire.Op) {
+	w.Steps++
 	switch o.Pending--; {
 	case o.Pending > 0 || w.Broken():
 	case o.Kind == work.Send:

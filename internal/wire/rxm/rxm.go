@@ -60,7 +60,7 @@ type Wire struct {
 	lingering time.Duration
 }
 
-func (w *Wire) Attach(t *handshake.Terms) {
+func (w *Wire) Attach(t *handshake.Terms) error {
 	w.Bind(t, w)
 	w.eager, w.peerIndex, w.counting = t.Info.Eager, t.PeerIndex, t.PeerReceives > 0
 	w.credits, w.peerCredits, w.depth, w.writes = 1, 1, w.Limits.Receives, w.protocol.RendezvousWrite
@@ -70,11 +70,15 @@ func (w *Wire) Attach(t *handshake.Terms) {
 	if w.Limits.Immediate {
 		w.protocol.immediate.Store(true) // a device may have been added
 	}
+	return nil
 }
 
 func (w *Wire) Check(r work.Request) error { return w.CheckKind(&r) }
 
 func (w *Wire) Packet(b []byte) bool {
+	if w.HungUp {
+		return true
+	}
 	var h libfabric.Header
 	body, err := h.Parse(b)
 	if err == nil && w.charge(h.Type == libfabric.Credit) {
@@ -149,7 +153,7 @@ func (w *Wire) Done(id uint32, err error) {
 	case rendezvous:
 		w.pieceDone(o)
 	default:
-		w.Port.Done(id, err)
+		w.Wire.Done(id, err)
 	}
 }
 
@@ -196,7 +200,7 @@ func (w *Wire) creditDue() int {
 }
 
 func (w *Wire) Step() bool {
-	if w.throttle(); !w.sendCredit() {
+	if w.throttle(); w.HungUp || !w.sendCredit() {
 		return false
 	}
 	moved := w.startFetch()
@@ -225,7 +229,11 @@ func (w *Wire) sendCredit() bool {
 
 func (w *Wire) stepFresh() bool {
 	switch o := w.Fresh.First(); {
-	case o == nil || w.Fenced(o):
+	case o == nil:
+		return false
+	case o.Err != nil:
+		return w.Issue(o)
+	case w.Fenced(o):
 		return false
 	case o.Kind == work.Send:
 		o.MoveTo(&w.Messages, wire.Queued)
@@ -305,7 +313,7 @@ func (w *Wire) postOwn(job provider.Work) bool {
 // before it has left, and ends a connection that the far end has forgotten.
 func (w *Wire) Probe() {
 	// Key 1 is what iWARP stacks use here, since some adapters refuse key 0.
-	if w.working == 0 && w.postOwn(provider.Work{Kind: provider.Write, Target: provider.Target{Key: 1}}) {
+	if w.working == 0 && !w.HungUp && w.postOwn(provider.Work{Kind: provider.Write, Target: provider.Target{Key: 1}}) {
 		w.unproven = false
 		w.Flush()
 	}
@@ -314,10 +322,10 @@ func (w *Wire) Probe() {
 // unsent reports whether a packet is not known to have left.
 func (w *Wire) unsent() bool { return w.replies.Len() > 0 || w.unproven || w.working > 0 }
 
-// Finished waits for credit too. Any that reached a closed socket would reset it, and lose
-// what is still on its way. The peer returns credit at half its depth, so that much is due.
+// Finished waits for credit too, on an adapter. Any that reached an iWARP adapter's closed
+// socket would reset it, and lose what is still on its way. The peer returns credit at half its depth, so that much is due.
 func (w *Wire) Finished() bool {
-	if !w.Wire.Finished() || w.replies.Len() > 0 {
+	if !w.Quiet() || w.replies.Len() > 0 {
 		return false
 	}
 	if w.unproven {
@@ -326,7 +334,9 @@ func (w *Wire) Finished() bool {
 	if w.unsent() || !w.Flushed() {
 		return false
 	}
-	if !w.counting || w.credits > (w.peerDepth+2)/2 || w.peerDepth == 0 {
+	if !w.HangUp() {
+		return false
+	} else if !w.counting || w.credits > (w.peerDepth+2)/2 || w.peerDepth == 0 {
 		return true
 	}
 	if w.lingering == 0 {

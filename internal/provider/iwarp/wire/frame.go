@@ -51,10 +51,10 @@ func Seal(sum uint32, rest []byte) {
 	binary.LittleEndian.PutUint32(rest[n:], Sum(sum, rest[:n]))
 }
 
-// Intact checks the CRC that ends rest. Sum covers the frame's bytes before rest.
-func Intact(sum uint32, rest []byte) bool {
-	n := len(rest) - CRCSize
-	return binary.LittleEndian.Uint32(rest[n:]) == Sum(sum, rest[:n])
+// Intact checks a whole frame's CRC.
+func Intact(frame []byte) bool {
+	n := len(frame) - CRCSize
+	return binary.LittleEndian.Uint32(frame[n:]) == Sum(0, frame[:n])
 }
 
 // AppendFrame appends a whole frame. The CRC is of the copy, so the payload may be changing.

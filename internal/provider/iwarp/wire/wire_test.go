@@ -52,12 +52,12 @@ func TestGoldenFrames(t *testing.T) {
 }
 
 func TestCRCCoversEveryBit(t *testing.T) {
-	if !Intact(Sum(0, siwHello[:9]), siwHello[9:]) {
+	if !Intact(siwHello) {
 		t.Fatal("a sound frame is refused")
 	}
 	for i := range 8 * len(siwHello) {
 		b := bytes.Clone(siwHello)
-		if b[i/8] ^= 1 << (i % 8); Intact(0, b) {
+		if b[i/8] ^= 1 << (i % 8); Intact(b) {
 			t.Errorf("bit %d is not checked", i)
 		}
 	}
