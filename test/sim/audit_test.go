@@ -5,6 +5,7 @@ package sim
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
 
 	"github.com/weft/weft"
 )
@@ -14,6 +15,7 @@ func (t *talk) audit() {
 	for _, o := range t.ops {
 		if o.ended {
 			t.auditDelivery(o)
+			t.auditLoss(o)
 		}
 	}
 	for _, p := range t.parties {
@@ -29,10 +31,13 @@ func together(a, b *op) bool {
 
 func (t *talk) auditDelivery(o *op) {
 	for _, w := range o.unseen {
-		t.check(w.err != nil || !together(o, w), "promise 3: %v took effect before the earlier %v was visible", o, w)
+		t.check(w.err != nil || w.mayVanish() || !together(o, w), "promise 3: %v took effect before the earlier %v was visible", o, w)
 	}
 	announced := o.kind == weft.OpSend || o.kind == weft.OpWriteNotify
-	if withdrawn(o.err) {
+	if o.remains != nil {
+		t.check(bytes.Equal(o.extent(o.target), o.remains), "ended means ended: %v failed, and changed memory after a later operation had", o)
+	}
+	if o.withdrawn() {
 		t.check(o.arrivals == 0, "promise 5: %v was withdrawn, and arrived", o)
 	}
 	if o.err != nil {
@@ -42,7 +47,8 @@ func (t *talk) auditDelivery(o *op) {
 	if o.kind == weft.OpSend && o.level == weft.Delivered {
 		t.check(o.arrivals > 0, "promise 3: %v completed at Delivered, and no receive has it", o)
 	}
-	if o.route.sender.confirmed && o.writes() {
+	confirmed := o.route.sender.confirmed && !t.reported(o)
+	if confirmed && o.writes() {
 		t.check(o.landed(), "promise 8: Close returned nil, and %v has not landed", o)
 	}
 	if !announced || o.arrivals > 0 || o.mayVanish() {
@@ -52,9 +58,32 @@ func (t *talk) auditDelivery(o *op) {
 	for _, p := range t.parties {
 		listened = listened && (p.host != o.route.to || !p.deaf)
 	}
-	t.check(!listened || !o.route.sender.confirmed, "promise 8: %v was confirmed, and never arrived", o)
+	t.check(!listened || !confirmed, "promise 8: %v was confirmed, and never arrived", o)
 	eof := to.sawEOF && o.kind == weft.OpSend || to.sawLastEOF && o.kind == weft.OpWriteNotify
 	t.check(!listened || !eof, "promise 8: io.EOF came, and %v never did", o)
+}
+
+// reported reports whether a later operation may have told of the loss of o, so that Close need not.
+func (t *talk) reported(o *op) bool {
+	return (t.tagged || o.mayVanish()) && slices.ContainsFunc(o.route.ops, func(l *op) bool { return l.id > o.id && l.err != nil })
+}
+
+// auditLoss checks that if a write completed and never landed, its program was told
+// before anything vouched for it.
+func (t *talk) auditLoss(w *op) {
+	if w.err != nil || !w.writes() || w.outside || w.landed() || w.route.sender.dropped {
+		return
+	}
+	for _, o := range w.route.ops {
+		switch {
+		case o.id <= w.id:
+		case !o.ended || o.err != nil:
+			return
+		case o.vouches() && (o.level == weft.Delivered || o.arrivals > 0):
+			t.check(false, "nothing overtakes a loss: %v never landed, and the later %v succeeded", w, o)
+			return
+		}
+	}
 }
 
 // auditMemory accounts for every byte of a program's regions.
@@ -68,8 +97,7 @@ func (t *talk) auditMemory(p *party) {
 		if o.route.to != p.host || o.outside || o.kind == weft.OpSend || o.kind == weft.OpRead || o.kind == weft.OpFlush {
 			continue
 		}
-		// A write whose notice is withdrawn says that its data has gone.
-		barred := o.target != p || withdrawn(o.err) && !says(o.err, "the data was written")
+		barred := o.target != p
 		if o.kind == weft.OpFetchAdd {
 			times := counter / o.delta & 3
 			t.check(times <= 1 && (times == 0 || !barred) && (times == 1 || barred || o.err != nil),
@@ -82,7 +110,7 @@ func (t *talk) auditMemory(p *party) {
 			n = len(got)
 		}
 		t.check(bytes.Equal(got[:n], o.data()[:n]) && filled(got[n:], 0), "promise 5: %v left bytes that were not in its buffer at the call", o)
-		t.check(n == 0 || !barred, "promise 5: %v was withdrawn or meant for another, and changed host %d's memory", o, p.host)
+		t.check(n == 0 || !barred, "promise 5: %v was meant for another, and changed host %d's memory", o, p.host)
 	}
 }
 

@@ -40,6 +40,7 @@ type end struct {
 
 // converse runs a script in each direction of one Conn, and ends it in one of several ways.
 func converse(w *world) {
+	w.scatter()
 	t, d := newTalk(w, 2, false), w.dice
 	ends := [2]*end{{}, {}}
 	for i, e := range ends {
@@ -59,7 +60,7 @@ func converse(w *world) {
 	for i, e := range ends {
 		e.party = t.start(i, d.fork())
 	}
-	ln := must(ends[1].domain.Listen(address(1), nil))
+	ln := must(ends[1].domain.Listen(w.listensOn(1), nil))
 	accepting, stop := context.WithCancel(context.Background())
 	var both sync.WaitGroup
 	both.Go(func() {
@@ -68,7 +69,7 @@ func converse(w *world) {
 	})
 	const limit = 4 * time.Second
 	timely := w.within(limit, "Dial")
-	c, err := ends[0].domain.Dial(context.Background(), address(1), &weft.ConnConfig{DialTimeout: limit, CRC: pick(d, weft.CRCOn, weft.CRCOff)})
+	c, err := ends[0].domain.Dial(context.Background(), w.dialledAt(1), &weft.ConnConfig{DialTimeout: limit, CRC: pick(d, weft.CRCOn, weft.CRCOff)})
 	if timely(); w.failed("Dial", err) {
 		stop()
 	}
@@ -100,6 +101,7 @@ func (e *end) converse(c *weft.Conn) {
 	}
 	e.conn = conn{c}
 	e.note("host %d is connected", e.host)
+	e.connected.Add(1)
 	since, info := time.Now(), c.Info()
 	e.check(info.Provider == e.config.Providers[0] || e.troubled(), "with nothing wrong, it connected over %s: %v", info.Provider, info.PassedOver)
 	e.running.Go(func() {

@@ -4,6 +4,7 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -104,11 +105,14 @@ func (m *member) drop(peer *weft.Peer, d dice) {
 	m.disturb(time.Now())
 	if d.oneIn(2) {
 		m.note("host %d closes %v", m.host, peer)
-		m.failed("Peer.Close", peer.Close())
+		m.record(func() { m.dropped = true })
+		if m.failed("Peer.Close", peer.Close()) {
+			m.record(func() { m.aborted = true })
+		}
 		return
 	}
 	m.note("host %d aborts %v", m.host, peer)
-	m.record(func() { m.aborted = true })
+	m.record(func() { m.aborted, m.dropped = true, true })
 	peer.Abort()
 }
 
@@ -131,6 +135,7 @@ func (m *member) bury() {
 // disperse closes the endpoints, the first perhaps with its messages still on the way.
 func (t *talk) disperse(members []*member) {
 	settle := func() {
+		t.net.drain()
 		if time.Sleep(time.Second); t.troubled() {
 			time.Sleep(3 * t.peerTimeout)
 		}
@@ -165,6 +170,16 @@ func (t *talk) troubled() (yes bool) {
 
 // reach checks that nothing that has happened keeps m from another endpoint.
 func (m *member) reach(to *member) {
-	err := m.peers[to.host].Read(context.Background(), make([]byte, 1), to.region.Remote(), readableAt)
+	read := func() error {
+		return m.peers[to.host].Read(context.Background(), make([]byte, 1), to.region.Remote(), readableAt)
+	}
+	err := read()
+	if err != nil { // it may be the report of a loss
+		m.record(func() { m.aborted = true })
+		if !errors.Is(err, weft.ErrAccess) || !m.mayBeRefused() {
+			m.failed("a last read", err)
+		}
+		err = read()
+	}
 	m.check(err == nil, "promise 7: with the network mended, host %d cannot reach host %d: %v", m.host, to.host, err)
 }

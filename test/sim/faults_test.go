@@ -19,6 +19,8 @@ const (
 	deafen  harm = "deafen"  // nothing more arrives at one
 	hiccup  harm = "hiccup"  // a stall that is too short to excuse any failure
 	stall   harm = "stall"   // both directions stand still, perhaps past PeerTimeout
+	outage  harm = "outage"  // the whole network stands still, for less than PeerTimeout
+	strand  harm = "strand"  // a middlebox resets the sender, and delivers what it holds later
 	kill    harm = "kill"    // the program at one end dies, and its system resets the connections
 	unplug  harm = "unplug"  // its machine loses power, and resets them only when it is back
 )
@@ -36,7 +38,7 @@ type fault struct {
 func drawFaults(d dice, writes int) (faults []fault) {
 	for range pick(d, 0, 0, 1, 1, 1, 2, 3, 5) {
 		f := fault{
-			harm:  pick(d, reset, hangUp, silence, deafen, hiccup, hiccup, stall, kill, unplug),
+			harm:  pick(d, reset, hangUp, silence, deafen, hiccup, hiccup, stall, outage, strand, kill, unplug),
 			write: pick(d, d.scale(1, 4*writes), 1+d.IntN(writes), 1+d.IntN(writes)),
 		}
 		if len(faults) > 0 && d.oneIn(2) { // while the last is being recovered from
@@ -50,7 +52,6 @@ func drawFaults(d dice, writes int) (faults []fault) {
 // faultIn returns how many of the next n bytes for a socket come before a fault, and
 // a function that makes it strike, or nil.
 func (nw *network) faultIn(to *socket, n int) (before int, strike func()) {
-	nw.writes++
 	for i, f := range nw.faults {
 		switch {
 		case f.write > 0 && f.write <= nw.writes:
@@ -61,15 +62,18 @@ func (nw *network) faultIn(to *socket, n int) (before int, strike func()) {
 			continue
 		}
 		nw.faults = slices.Delete(nw.faults, i, i+1)
-		return before, func() { nw.strike(f.harm, to, to.total+before) }
+		return before, func() { nw.strike(f.harm, to) }
 	}
 	return n, nil
 }
 
-func (nw *network) strike(h harm, to *socket, offset int) {
+func (nw *network) strike(h harm, to *socket) {
 	w, both := nw.w, []*socket{to, to.peer}
-	w.note("fault: %s at byte %d of %v", h, offset, to)
-	if h != hiccup {
+	w.note("fault: %s at byte %d of %v", h, to.total, to)
+	// An outage is no excuse, unless it delays a dial or adds to another fault, or the
+	// clock of a spin makes ticks come early.
+	nw.struck++
+	if harmless := h == hiccup && nw.darkUntil.IsZero() || h == outage && nw.struck == 1 && w.connected.Load() == 2 && !w.spin; !harmless {
 		w.disturb(time.Now())
 	}
 	switch h {
@@ -88,9 +92,32 @@ func (nw *network) strike(h harm, to *socket, offset int) {
 	case stall:
 		until := time.Now().Add(time.Duration(to.dice.Int64N(int64(2 * w.peerTimeout))))
 		to.stalled, to.peer.stalled = until, until
+	case outage:
+		nw.darkUntil = later(nw.darkUntil, time.Now().Add(w.drawOutage(to.dice)))
+	case strand:
+		to.stalled = later(to.stalled, time.Now().Add(to.dice.upTo(w.peerTimeout/4)+w.peerTimeout/4))
+		to.peer.reset()
+		to.peer.abort()
 	case kill, unplug:
 		pick(to.dice, both...).node.crash(h == unplug)
 	}
+}
+
+// drawOutage returns the length of an outage that a connection must survive.
+func (w *world) drawOutage(d dice) time.Duration {
+	longest := w.peerTimeout * longestOutage / 100
+	return pick(d, longest, time.Duration(d.Int64N(int64(longest))))
+}
+
+// afflict calls f, with the network's lock, for the far end of each connection from a node.
+func (n *node) afflict(f func(to *socket)) {
+	n.net.locked(func() {
+		for _, s := range n.net.sockets {
+			if s.node == n && !s.closed {
+				f(s.peer)
+			}
+		}
+	})
 }
 
 func later(a, b time.Time) time.Time {
@@ -122,7 +149,7 @@ func (n *node) crash(silently bool) {
 			s.peer.severed = true
 		}
 	}
-	if l := nw.listeners[address(n.host)]; l != nil && l.node == n {
+	if l := nw.listeners[n.host]; l != nil && l.node == n {
 		l.unbind()
 	}
 }

@@ -62,7 +62,7 @@ func closeBehindAHole(w *world) {
 	must(c.a.Post(c.da.NewCQ(), weft.Op{Kind: weft.OpSend, Buf: pattern(0, c.a.Info().EagerLimit+1)}))
 	w.failed("Send", c.a.Send(ctx, []byte("behind")))
 	time.Sleep(2 * w.peerTimeout)
-	w.net.locked(func() { w.net.strike(reset, w.net.sockets[0], 0) })
+	w.net.locked(func() { w.net.strike(reset, w.net.sockets[0]) })
 	<-c.a.Context().Done()
 	<-c.b.Context().Done()
 	_, err := c.b.Recv(ctx, make([]byte, 8))

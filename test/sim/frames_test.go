@@ -38,6 +38,7 @@ func (s *show) frame(reel int, seq uint64) []byte {
 
 // stream sends frames through faults, restarts and a receiver that holds on to them.
 func stream(w *world) {
+	w.scatter()
 	d := w.dice
 	s := &show{world: w, lossless: w.brief || d.oneIn(2), maxSize: min(w.maxSize, 100<<10)}
 	for range 2 {
@@ -99,7 +100,7 @@ func (s *show) play(number int, d dice) bool {
 		return s.check(err == nil || n.dead(), "frames: %s failed for good: %v", what, err) && err == nil
 	}
 	cfg := &frames.Config{MaxSize: s.maxSize, Slots: 1 + d.IntN(4), Lossless: s.lossless, CloseTimeout: 20 * s.peerTimeout, Logger: quiet}
-	sender, err := frames.Dial(ctx, domain, address(1), cfg)
+	sender, err := frames.Dial(ctx, domain, s.dialledAt(1), cfg)
 	if !fine("Dial", err) {
 		return false
 	}
@@ -143,7 +144,7 @@ func (s *show) watch(over context.Context, d dice, leaves bool) {
 	if leaves {
 		defer time.AfterFunc(d.upTo(time.Second), cancel).Stop()
 	}
-	receiver := must(frames.Listen(domain, address(1), &frames.Config{MaxSize: pick(d, 0, s.maxSize), Slots: 1 + d.IntN(4), Logger: quiet}))
+	receiver := must(frames.Listen(domain, s.listensOn(1), &frames.Config{MaxSize: pick(d, 0, s.maxSize), Slots: 1 + d.IntN(4), Logger: quiet}))
 	var holding sync.WaitGroup
 	next := map[int]uint64{}
 	for {

@@ -37,6 +37,7 @@ type appendix struct {
 // replicate has a series of writers append through faults and power cuts. One may
 // still be at work when the next fences it.
 func replicate(w *world) {
+	w.scatter()
 	d := w.dice
 	h := &history{world: w}
 	replicas, writers := 1, 1
@@ -88,7 +89,7 @@ func replicate(w *world) {
 // serve starts a server, and returns a function that ends it when it has crashed or all is over.
 func (h *history) serve(k *disk, n *node, domain *weft.Domain, d dice) func(over context.Context) {
 	f := k.mount(n, d.fork())
-	must(pmem.Listen(domain, address(n.host), f, &pmem.Config{Logger: quiet}))
+	must(pmem.Listen(domain, h.listensOn(n.host), f, &pmem.Config{Logger: quiet}))
 	return func(over context.Context) {
 		select {
 		case <-n.crashed:
@@ -123,7 +124,7 @@ func (h *history) open() *writer {
 func (wr *writer) recover() (err error) {
 	ctx := context.Background()
 	for i := range wr.disks {
-		r, err := pmem.Dial(ctx, wr.domain, address(1+i), nil)
+		r, err := pmem.Dial(ctx, wr.domain, wr.dialledAt(1+i), nil)
 		if err != nil {
 			return err
 		}

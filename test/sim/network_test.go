@@ -6,27 +6,31 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
 
 // network is TCP in memory.
 type network struct {
-	w             *world
-	latency       time.Duration // the most that any bytes take
-	capacity      int           // unread bytes in each direction
-	rough         bool          // reads and writes are short, and bytes arrive in pieces
-	resetDiscards bool          // a reset takes unread bytes with it, as on Windows
+	w *world
+	shape
+	rough         bool         // reads and writes are short, and bytes arrive in pieces
+	resetDiscards bool         // a reset takes unread bytes with it, as on Windows
+	translated    map[int]bool // by host
 
-	mu        sync.Mutex // taken before the world's
-	dice      dice
-	listeners map[string]*listener
-	sockets   []*socket
-	lostSYNs  int // connection attempts that are yet to vanish
-	writes    int
-	faults    []fault
+	mu          sync.Mutex // taken before the world's
+	dice        dice
+	listeners   map[int]*listener // by host
+	sockets     []*socket
+	lostSYNs    int // connection attempts that are yet to vanish
+	writes      int
+	faults      []fault
+	struck      int       // faults so far
+	darkUntil   time.Time // the end of an outage
+	busy        time.Duration
+	lastLanding time.Time
 }
 
 func (n *network) locked(f func()) {
@@ -41,14 +45,12 @@ type node struct {
 	net     *network
 	host    int
 	crashed chan struct{}
+	dials   atomic.Int32
 }
 
 func (n *network) newNode(host int) *node {
 	return &node{net: n, host: host, crashed: make(chan struct{})}
 }
-
-// address is where a host listens.
-func address(host int) string { return fmt.Sprintf("10.0.0.%d:7471", host+1) }
 
 func (n *node) dead() bool { return isClosed(n.crashed) }
 
@@ -63,12 +65,13 @@ func isClosed(ch <-chan struct{}) bool {
 
 func (n *node) Dial(ctx context.Context, addr string) (net.Conn, error) {
 	nw := n.net
+	n.dials.Add(1)
 	var answer <-chan time.Time
 	nw.locked(func() {
 		if nw.lostSYNs > 0 && nw.dice.oneIn(2) {
 			nw.lostSYNs--
 		} else {
-			answer = time.After(nw.dice.upTo(2 * nw.latency))
+			answer = time.After(max(time.Until(nw.darkUntil), 0) + 2*nw.distance + nw.dice.upTo(2*nw.latency))
 		}
 	})
 	select {
@@ -78,19 +81,17 @@ func (n *node) Dial(ctx context.Context, addr string) (net.Conn, error) {
 	}
 	nw.mu.Lock()
 	defer nw.mu.Unlock()
-	l := nw.listeners[addr]
+	l := nw.find(n.host, addr)
 	if l == nil || n.dead() || len(l.backlog) == cap(l.backlog) {
 		return nil, opError("dial", syscall.ECONNREFUSED)
 	}
-	local := tcpAddr(address(n.host))
-	local.Port = 30000 + len(nw.sockets)
-	near, far := n.newSocket(local), l.node.newSocket(l.addr)
+	own, seen := nw.source(n.host, l.node.host)
+	near, far := n.newSocket(own), l.node.newSocket(tcpAddr(addr))
 	near.peer, far.peer = far, near
+	near.remote, far.remote = far.addr, seen
 	l.backlog <- far
 	return near, nil
 }
-
-func tcpAddr(addr string) *net.TCPAddr { return net.TCPAddrFromAddrPort(netip.MustParseAddrPort(addr)) }
 
 func (n *node) newSocket(addr *net.TCPAddr) *socket {
 	nw := n.net
@@ -110,7 +111,7 @@ func (s *socket) String() string {
 func (n *node) lastNews(local, remote net.Addr) (t time.Time) {
 	n.net.locked(func() {
 		for _, s := range n.net.sockets {
-			if s.addr == local && s.peer.addr == remote || s.adapter && s.node == n {
+			if s.addr == local && s.remote == remote || s.adapter && s.node == n {
 				t = later(t, s.lastNews)
 			}
 		}
@@ -131,10 +132,10 @@ func (n *node) Listen(addr string) (net.Listener, error) {
 	l := &listener{node: n, addr: tcpAddr(addr), backlog: make(chan *socket, 16), closed: make(chan struct{})}
 	switch {
 	case n.dead():
-	case n.net.listeners[addr] != nil:
+	case n.net.listeners[n.host] != nil:
 		return nil, opError("listen", syscall.EADDRINUSE)
 	default:
-		n.net.listeners[addr] = l
+		n.net.listeners[n.host] = l
 	}
 	return l, nil
 }
@@ -157,8 +158,8 @@ func (l *listener) Close() error {
 }
 
 func (l *listener) unbind() {
-	if all := l.node.net.listeners; all[l.addr.String()] == l {
-		delete(all, l.addr.String())
+	if all := l.node.net.listeners; all[l.node.host] == l {
+		delete(all, l.node.host)
 	}
 	for {
 		select {

@@ -5,6 +5,7 @@ package sim
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/weft/weft"
@@ -20,19 +21,20 @@ const (
 
 // op is one operation of a script, and what became of it.
 type op struct {
-	id          int
-	kind        weft.Kind
-	level       weft.Level
-	posted      bool
-	fence       bool
-	doomed      bool // it is aimed at the region that its owner closes
-	outside     bool // it is aimed past the region's end
-	size, off   int
-	tag, delta  uint64
-	pause       time.Duration
-	cancelAfter time.Duration // 0: never
-	readsBack   *op           // the earlier write whose extent it reads
-	route       *route
+	id           int
+	kind         weft.Kind
+	level        weft.Level
+	posted       bool
+	fence        bool
+	doomed       bool // it is aimed at the region that its owner closes
+	outside      bool // it is aimed past the region's end
+	size, off    int
+	tag, delta   uint64
+	pause        time.Duration
+	cancelAfter  time.Duration // 0: never
+	readsBack    *op           // the earlier write whose extent it reads
+	afterRefusal bool          // an earlier write may complete and then be refused
+	route        *route
 
 	// Guarded by the talk's lock once the script runs:
 	target   *party
@@ -44,6 +46,8 @@ type op struct {
 	done     chan struct{}
 	arrivals int
 	unseen   []*op  // earlier writes that were not all there when it arrived
+	follows  []*op  // those that had failed when this one began
+	remains  []byte // its extent, when it had failed and a later operation had landed
 	before   uint64 // the fetch-adds that had ended when this one began
 }
 
@@ -54,8 +58,20 @@ func (o *op) String() string {
 
 func (o *op) writes() bool { return o.kind == weft.OpWrite || o.kind == weft.OpWriteNotify }
 
-// mayVanish reports whether o can succeed and yet be dropped, with only Close to say so.
-func (o *op) mayVanish() bool { return o.doomed && o.level == weft.Sent }
+// changes reports whether o has an extent of its own to change.
+func (o *op) changes() bool {
+	return !o.outside && (o.writes() || o.kind == weft.OpCompareSwap || o.kind == weft.OpStore64)
+}
+
+// mayVanish reports whether o can succeed and yet be dropped, for a later operation or Close to report.
+func (o *op) mayVanish() bool {
+	return o.level == weft.Sent && (o.doomed || o.kind == weft.OpWriteNotify && o.afterRefusal)
+}
+
+// vouches reports whether o must fail if something before it was lost.
+func (o *op) vouches() bool {
+	return o.kind == weft.OpWriteNotify || o.kind == weft.OpFlush || o.level == weft.Delivered && (o.kind == weft.OpWrite || o.kind == weft.OpSend)
+}
 
 // data is what o sends, or leaves in its extent.
 func (o *op) data() []byte { return pattern(o.id*257, o.size) }
@@ -110,6 +126,7 @@ func (t *talk) plan(from, to, n int, unread bool) *route {
 			o.level = weft.Sent
 		}
 		o.fence = o.posted && d.oneIn(8)
+		o.afterRefusal = slices.ContainsFunc(r.ops, (*op).mayVanish)
 		t.place(o, h)
 		r.ops, t.ops = append(r.ops, o), append(t.ops, o)
 	}

@@ -27,7 +27,9 @@ type inlet interface {
 type take struct {
 	by           *party
 	match        weft.Match
-	batch, place int // those of one batch are outstanding together
+	batch, place int  // those of one batch are outstanding together
+	accompanied  bool // its batch has others
+	posted       bool
 	began        time.Time
 	cancelAfter  time.Duration
 	buf          []byte
@@ -48,7 +50,7 @@ func (p *party) receive(in inlet, peers []*weft.Peer, d dice) {
 		takes := make([]*take, pick(d, 1, 1, 1, 2, 4))
 		var all sync.WaitGroup
 		for i := range takes {
-			k := &take{by: p, batch: batch, place: i, began: time.Now(), buf: make([]byte, p.longestDue())}
+			k := &take{by: p, batch: batch, place: i, accompanied: len(takes) > 1, began: time.Now(), buf: make([]byte, p.longestDue())}
 			if takes[i] = k; d.oneIn(10) {
 				k.buf = k.buf[:d.IntN(len(k.buf)+1)]
 			}
@@ -62,7 +64,8 @@ func (p *party) receive(in inlet, peers []*weft.Peer, d dice) {
 				}
 			}
 			all.Add(1)
-			p.begin(in, k, len(takes) > 1 || d.oneIn(4), d.oneIn(3), all.Done)
+			k.posted = k.accompanied || d.oneIn(4)
+			p.begin(in, k, d.oneIn(3), all.Done)
 		}
 		all.Wait()
 		// A Conn's messages outlast it, so an error is the end only if a fresh receive gets it.
@@ -93,8 +96,8 @@ func (p *party) longestDue() (n int) {
 	return n
 }
 
-func (p *party) begin(in inlet, k *take, posted, byFunc bool, done func()) {
-	if posted {
+func (p *party) begin(in inlet, k *take, byFunc bool, done func()) {
+	if k.posted {
 		var to poster = in
 		if k.match.From != nil {
 			to = k.match.From
@@ -122,17 +125,17 @@ func (p *party) took(k *take, s weft.Status, err error) {
 	defer p.ledger.Unlock()
 	defer p.reclaim(k.buf)
 	k.err, p.takes = err, append(p.takes, k)
-	if k.cancelAfter > 0 {
-		late := time.Since(k.began) - k.cancelAfter
-		p.check(late <= cancelGrace+slack, "promise 5: a receive ended %v after it was cancelled", late)
+	cancelled := k.began.Add(k.cancelAfter)
+	if k.cancelAfter > 0 && !k.accompanied { // one whose message has been overtaken may finish first
+		p.promptly("a receive", cancelled, k.posted)
 	}
 	if err != nil && !errors.Is(err, weft.ErrTruncated) {
 		p.note("host %d: receive %d.%d ends: %v", p.host, k.batch, k.place, err)
 		p.sawEOF = p.sawEOF || !p.tagged && err == io.EOF //nolint:errorlint // this very value
-		if unknown(err) && k.cancelAfter > 0 {
+		if k.cancelAfter > 0 && p.costly(err, cancelled) {
 			p.deaf = true
-			p.disturb(k.began.Add(k.cancelAfter))
-		} else if !withdrawn(err) {
+			p.disturb(cancelled)
+		} else if !errors.Is(err, context.Canceled) {
 			p.waitFailed("a receive", err)
 		}
 		return
@@ -167,7 +170,7 @@ func (p *party) arrived(o *op, from *weft.Peer) {
 	p.check(o.arrivals == 1, "promise 5: %v arrived twice", o)
 	p.check(!p.tagged || from != nil && from.String() == address(o.route.from), "promise 2: %v came from %v", o, from)
 	for _, w := range o.route.ops {
-		if w.id < o.id && w.writes() && !w.doomed && !w.outside && w.target == p && w.cancelAfter == 0 && !w.landed() {
+		if w.id < o.id && w.writes() && !w.doomed && !w.mayVanish() && !w.outside && w.target == p && w.cancelAfter == 0 && !w.landed() {
 			o.unseen = append(o.unseen, w)
 		}
 	}

@@ -63,6 +63,11 @@ func (p *party) issue(o *op) {
 	}
 	p.record(func() {
 		o.target, o.issued, o.buf, o.before = r.known, time.Now(), req.Buf, r.known.added
+		for _, w := range r.ops {
+			if w.err != nil && w.changes() && w.target == o.target {
+				o.follows = append(o.follows, w)
+			}
+		}
 	})
 	if req.Remote = o.target.region.Remote(); o.doomed {
 		req.Remote = o.target.doomed.Remote()
@@ -110,11 +115,17 @@ func call(ctx context.Context, via path, r *weft.Op) (old uint64, err error) {
 
 func says(err error, text string) bool { return err != nil && strings.Contains(err.Error(), text) }
 
-// unknown reports whether a cancel came too late, and ended the connection.
-func unknown(err error) bool { return says(err, "outcome is unknown") }
+// costly reports whether a cancel may have ended the connection, which only an adapter can make it do.
+func (w *world) costly(err error, cancelled time.Time) bool {
+	return w.adapter && err != nil && (says(err, "outcome is unknown") || time.Since(cancelled) >= cancelGrace)
+}
 
-// withdrawn reports whether err says that a cancelled operation has had no effect.
-func withdrawn(err error) bool { return errors.Is(err, context.Canceled) && !unknown(err) }
+// withdrawn reports whether o was cancelled, and is of the sort that then has had no
+// effect: a send that is far within any eager limit, and waits for no answer.
+func (o *op) withdrawn() bool {
+	return o.kind == weft.OpSend && o.level == weft.Sent && o.size <= 8<<10 &&
+		errors.Is(o.err, context.Canceled) && !says(o.err, "outcome is unknown")
+}
 
 // ended checks what the end of an operation proves at that moment.
 func (p *party) ended(o *op, old uint64, err error) {
@@ -125,8 +136,7 @@ func (p *party) ended(o *op, old uint64, err error) {
 	p.note("#%d ends: %v", o.id, err)
 	o.ended, o.err = true, err
 	if o.cancelAfter > 0 {
-		late := time.Since(o.issued) - o.cancelAfter
-		p.check(late <= cancelGrace+slack, "promise 5: %v ended %v after it was cancelled", o, late)
+		p.promptly(o, o.issued.Add(o.cancelAfter), o.posted)
 	}
 	switch stale := o.kind != weft.OpSend && o.target != p.current(o.route.to); {
 	case o.outside && errors.Is(err, weft.ErrRange), o.doomed && errors.Is(err, weft.ErrAccess):
@@ -136,9 +146,10 @@ func (p *party) ended(o *op, old uint64, err error) {
 		p.succeeded(o, old)
 	case stale && errors.Is(err, weft.ErrAccess):
 		o.route.known = p.current(o.route.to)
-	case o.cancelAfter > 0 && withdrawn(err), says(err, "a flush before it failed"):
-	case unknown(err) && o.cancelAfter > 0:
+	case o.afterRefusal && (o.level == weft.Delivered || o.vouches()) && errors.Is(err, weft.ErrAccess):
+	case o.cancelAfter > 0 && p.costly(err, o.issued.Add(o.cancelAfter)):
 		p.disturb(o.issued.Add(o.cancelAfter))
+	case o.cancelAfter > 0 && errors.Is(err, context.Canceled), says(err, "a flush before it failed"):
 	default:
 		p.failed(o, err)
 	}
@@ -175,5 +186,10 @@ func (p *party) succeeded(o *op, old uint64) {
 	case o.level == weft.Delivered:
 		p.check(o.landed(), "promise 3: %v has ended, and its bytes are not there", o)
 		p.check(o.kind != weft.OpCompareSwap || old == 0, "promise 10: %v found %#x in a fresh word", o, old)
+		for _, w := range o.follows {
+			if w.remains == nil && o.size > 0 {
+				w.remains = bytes.Clone(w.extent(w.target))
+			}
+		}
 	}
 }

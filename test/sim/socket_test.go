@@ -3,7 +3,6 @@
 package sim
 
 import (
-	"bytes"
 	"io"
 	"net"
 	"os"
@@ -17,25 +16,21 @@ import (
 // socket is one end of a TCP connection, with what is on its way to that end. Its
 // fields are guarded by the network's lock.
 type socket struct {
-	net   *network
-	node  *node
-	peer  *socket
-	addr  *net.TCPAddr
-	dice  dice
-	luck  dice // for what depends on the number of polls
-	index int  // in the order made: even ones have dialled
+	net          *network
+	node         *node
+	peer         *socket
+	addr, remote *net.TCPAddr
+	dice         dice
+	luck         dice // for what depends on the number of polls
+	index        int  // in the order made: even ones have dialled
 
 	adapter bool // it is the end of a lane
 	polls   polls
 
-	inbox    bytes.Buffer // what has not been read, whether it has arrived or not
-	arrived  int
-	flights  []flight
-	timer    *time.Timer
-	stalled  time.Time // nothing arrives before this
-	severed  bool      // nothing more sets out for it
-	total    int       // bytes sent to it
-	lastNews time.Time
+	inflow
+	written, acked int  // of the stream from it
+	unsentLimit    int  // 0: none
+	resets         bool // at Close
 
 	eof, shut, closed bool
 	err               error
@@ -46,88 +41,14 @@ type socket struct {
 	read, write bool // what it is armed for
 }
 
-// flight is some bytes, or the end of the stream, on the way.
-type flight struct {
-	at  time.Time
-	n   int
-	end error // io.EOF or a reset
+// room returns how many bytes s would take now.
+func (s *socket) room() int {
+	held := s.net.sendBuffer
+	if s.unsentLimit > 0 {
+		held = min(held, s.unsentLimit)
+	}
+	return s.peer.opening() + held - s.peer.unsent
 }
-
-// launch sends f on its way to s, behind all earlier flights.
-func (s *socket) launch(f flight) {
-	if s.severed {
-		return
-	}
-	f.at = time.Now()
-	if s.net.latency > 0 {
-		f.at = f.at.Add(s.dice.upTo(s.net.latency))
-	}
-	s.flights = append(s.flights, f)
-	s.land()
-}
-
-// land takes in the flights that are due, and sets the timer for the next.
-func (s *socket) land() {
-	for len(s.flights) > 0 {
-		f := s.flights[0]
-		if left := max(time.Until(f.at), time.Until(s.stalled)); left > 0 {
-			if s.timer == nil {
-				s.timer = time.AfterFunc(left, func() { s.net.locked(s.land) })
-			} else {
-				s.timer.Reset(left)
-			}
-			break
-		}
-		s.flights, s.lastNews = s.flights[1:], time.Now()
-		switch {
-		case s.closed && f.n > 0:
-			s.refuse()
-		case f.end == io.EOF: //nolint:errorlint // this very value
-			s.eof = true
-		case f.end != nil:
-			s.reset()
-		default:
-			s.arrived += f.n
-		}
-	}
-	s.signal()
-}
-
-// hurry sometimes lets the next flight arrive during a spin, for which the clock would
-// not move. It reports whether a spin is under way and was chosen.
-func (s *socket) hurry() bool {
-	if !s.net.w.spin || s.polls.empty == 0 || !s.luck.oneIn(4*longSpin) {
-		return false
-	}
-	if len(s.flights) > 0 {
-		s.flights[0].at = time.Now()
-		s.land()
-	}
-	return true
-}
-
-// refuse answers bytes that nobody will read. The reset overtakes what is still on its way.
-func (s *socket) refuse() {
-	s.flights = nil
-	if !s.peer.severed {
-		s.peer.flights = nil
-		s.peer.launch(flight{end: syscall.ECONNRESET})
-		s.peer.severed = true
-	}
-}
-
-func (s *socket) reset() {
-	s.err, s.flights, s.severed = syscall.ECONNRESET, nil, true
-	if s.net.resetDiscards {
-		s.arrived, s.eof = 0, false
-	}
-	s.signal()
-}
-
-func (s *socket) room() int { return s.net.capacity - s.peer.unread() }
-
-// unread counts what was lost too, since nothing acknowledges it.
-func (s *socket) unread() int { return s.inbox.Len() }
 
 func (s *socket) signal() {
 	wait.Signal(s.changed)
@@ -171,7 +92,7 @@ func (s *socket) ReadNow(a, b []byte) (int, error) {
 	got := s.inbox.Next(s.shorten(min(s.arrived, len(a)+len(b))))
 	copy(b, got[copy(a, got):])
 	s.arrived -= len(got)
-	s.peer.signal()
+	s.flow()
 	return len(got), nil
 }
 
@@ -203,20 +124,35 @@ func (s *socket) send(v [][]byte, n int) (int, error) {
 		to.inbox.Write(b)
 		left -= len(b)
 	}
-	before, strike := s.net.faultIn(to, n)
-	for left = before; left > 0; {
-		piece := to.shorten(left)
-		to.launch(flight{n: piece})
-		left -= piece
-	}
-	if strike != nil {
-		strike()
-	}
-	if before < n {
-		to.launch(flight{n: n - before})
-	}
-	to.total += n
+	s.net.writes++
+	s.written, to.unsent = s.written+n, to.unsent+n
+	to.flow()
 	return n, nil
+}
+
+// Unacked is SIOCOUTQ. An acknowledgement takes no time, but needs the way back to be open.
+func (s *socket) Unacked() (n int) {
+	s.net.locked(func() {
+		if !s.severed && time.Until(s.blockedUntil()) <= 0 {
+			s.acked = s.peer.landed
+		}
+		n = s.written - s.acked
+	})
+	return n
+}
+
+// LimitUnsent is TCP_NOTSENT_LOWAT.
+func (s *socket) LimitUnsent(n int) {
+	s.net.locked(func() {
+		s.unsentLimit = n
+		s.signal()
+	})
+}
+
+// SetLinger with 0 makes Close drop what is unsent and reset the connection.
+func (s *socket) SetLinger(seconds int) error {
+	s.net.locked(func() { s.resets = seconds == 0 })
+	return nil
 }
 
 func (s *socket) Arm(wake chan<- struct{}, read, write bool) {
@@ -270,8 +206,8 @@ func (s *socket) CloseWrite() error {
 
 func (s *socket) shutDown() {
 	if !s.shut && s.err == nil {
-		s.shut = true
-		s.peer.launch(flight{end: io.EOF})
+		s.shut, s.peer.endUnsent = true, true
+		s.peer.flow()
 	}
 }
 
@@ -285,7 +221,10 @@ func (s *socket) close() {
 		return
 	}
 	s.closed, s.read, s.write = true, false, false
-	if s.arrived > 0 {
+	switch {
+	case s.resets && s.err == nil:
+		s.abort()
+	case s.arrived > 0:
 		s.refuse()
 	}
 	s.shutDown()
@@ -301,4 +240,4 @@ func (s *socket) SetDeadline(t time.Time) error {
 func (s *socket) SetReadDeadline(t time.Time) error { return s.SetDeadline(t) }
 func (s *socket) SetWriteDeadline(time.Time) error  { return nil }
 func (s *socket) LocalAddr() net.Addr               { return s.addr }
-func (s *socket) RemoteAddr() net.Addr              { return s.peer.addr }
+func (s *socket) RemoteAddr() net.Addr              { return s.remote }

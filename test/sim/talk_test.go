@@ -60,7 +60,8 @@ type party struct {
 	confirmed   bool // its Close returned nil
 	sawEOF      bool // instead of a message
 	sawLastEOF  bool // instead of a notice
-	aborted     bool // and so its Close vouches for nothing
+	aborted     bool // or has been told of a loss, and so its Close vouches for nothing
+	dropped     bool // it has closed or aborted a Peer
 	failedTakes int  // in a row
 	added       uint64
 	sealed      map[*byte][]byte // memory that no peer may touch any more, as it was
@@ -80,8 +81,8 @@ func (t *talk) start(host int, d dice) *party {
 	if d.oneIn(4) {
 		opts = append(opts, weft.Counted())
 	}
-	const all = weft.RemoteRead | weft.RemoteWrite | weft.RemoteAtomic | weft.RemoteFlush
-	p.region, p.doomed = must(p.domain.Register(p.memory, all, opts...)), must(p.domain.Register(p.doomedMemory, all, opts...))
+
+	p.region, p.doomed = must(p.domain.Register(p.memory, allRights, opts...)), must(p.domain.Register(p.doomedMemory, allRights, opts...))
 	p.cq = p.domain.NewCQ()
 	reaping, closeAfter := d.fork(), d.upTo(10*t.net.latency+20*time.Millisecond)
 	p.running.Go(func() { p.reap(reaping) })
@@ -196,9 +197,11 @@ func (p *party) leave(how string) {
 // close calls a Close that reports on delivery.
 func (p *party) close(name string, f func() error) {
 	p.leave(name)
-	timely := p.within(p.config.CloseTimeout, name)
+	began, busy := time.Now(), p.world.net.busyTime()
 	err := f()
-	timely()
+	// Its limit starts again with each byte that moves, which the peer's program may put off.
+	idle := time.Since(began) - (p.world.net.busyTime() - busy)
+	p.check(idle <= 2*p.config.CloseTimeout+slack, "promise 7: %s waited %v with nothing on its way", name, idle)
 	p.note("host %d: %s returned %v", p.host, name, err)
 	p.closeFailed(name, err)
 	p.record(func() { p.confirmed = err == nil && !p.aborted })
@@ -206,10 +209,14 @@ func (p *party) close(name string, f func() error) {
 
 // closeFailed takes the error of a Close, which also reports writes to a closed region.
 func (p *party) closeFailed(name string, err error) {
-	refused := slices.ContainsFunc(p.ops, func(o *op) bool { return o.route.from == p.host && o.doomed && o.writes() })
-	if !refused || !errors.Is(err, weft.ErrAccess) {
+	if !p.mayBeRefused() || !errors.Is(err, weft.ErrAccess) {
 		p.failed(name, err)
 	}
+}
+
+// mayBeRefused reports whether p has a write that can complete and then be dropped.
+func (p *party) mayBeRefused() bool {
+	return slices.ContainsFunc(p.ops, func(o *op) bool { return o.route.from == p.host && o.mayVanish() })
 }
 
 // exit closes whatever is left, and waits for the program's goroutines.

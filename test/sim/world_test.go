@@ -29,8 +29,11 @@ import (
 const (
 	// slack is allowed on top of a promised time: a progress goroutine's standby, and polling.
 	slack = 10 * time.Millisecond
-	// cancelGrace is the time that the manual gives an operation that cannot be withdrawn.
+	// cancelGrace is the time that the manual gives a cancelled transfer that an adapter holds.
 	cancelGrace = 250 * time.Millisecond
+	// longestOutage is in hundredths of PeerTimeout. That counts from the last that was heard
+	// of the peer, which may be a heartbeat from well before the outage.
+	longestOutage = 70
 )
 
 var quiet = slog.New(slog.DiscardHandler)
@@ -47,6 +50,8 @@ type world struct {
 	peerTimeout time.Duration
 	config      weft.Config
 	began       time.Time
+	multihomed  bool         // servers listen on both their addresses, and are dialled at the second
+	connected   atomic.Int32 // ends of the Conn, in a scenario that has just one
 
 	mu        sync.Mutex
 	trace     []event
@@ -82,13 +87,20 @@ func newWorld(seed uint64, brief bool) *world {
 		w.config.Providers = []string{adapterName, iwarp.Name}
 	}
 	w.net = &network{
-		w: w, dice: d.fork(), listeners: map[string]*listener{},
-		latency:  pick(d, 0, 50*time.Microsecond, time.Millisecond, 5*time.Millisecond),
-		capacity: d.scale(max(w.maxSize/8, 256), 4<<20), rough: !d.oneIn(4), resetDiscards: d.oneIn(2), lostSYNs: pick(d, 0, 0, 0, 2),
+		w: w, dice: d.fork(), listeners: map[int]*listener{}, translated: map[int]bool{},
+		shape: shape{latency: pick(d, 0, 50*time.Microsecond, time.Millisecond, 5*time.Millisecond), capacity: d.scale(max(w.maxSize/8, 256), 4<<20)},
+		rough: !d.oneIn(4), resetDiscards: d.oneIn(2), lostSYNs: pick(d, 0, 0, 0, 2),
 	}
 	if brief {
 		w.maxSize, w.net.rough, w.net.lostSYNs, w.net.latency = 40, false, 0, 50*time.Microsecond
 		return w
+	}
+	if d.oneIn(2) {
+		w.net.sendBuffer = d.scale(256, 4<<20)
+	}
+	if d.oneIn(4) {
+		w.net.rate = max(w.maxSize, 16<<10) * d.scale(1, 100)
+		w.net.queue = d.scale(w.net.rate/20, min(w.net.rate, 16<<20)*4)
 	}
 	if d.oneIn(10) {
 		w.config.Secret = []byte("sixteen bytes...")
@@ -212,6 +224,17 @@ func (w *world) within(limit time.Duration, what string) func() {
 	}
 }
 
+// promptly checks that a cancelled operation has ended in time. A completion is allowed the time to be reaped.
+func (w *world) promptly(what any, cancelled time.Time, posted bool) {
+	var limit time.Duration
+	if w.adapter {
+		limit = cancelGrace + slack
+	} else if posted {
+		limit = slack
+	}
+	w.check(time.Since(cancelled) <= limit, "a cancel returns at once: %v ended %v after it was cancelled", what, time.Since(cancelled))
+}
+
 // reclaim uses a buffer that weft has given back. Weft must neither read nor write it again.
 func (w *world) reclaim(b []byte) {
 	fill(b, poison)
@@ -246,8 +269,8 @@ func (w *world) report() string {
 	}
 	var b strings.Builder
 	n := w.net
-	fmt.Fprintf(&b, "%s\n\nProviders %v, Spin %v, PeerTimeout %v, MaxBuffered %d, TLS %t, latency %v, capacity %d, rough %t, resets discard %t\n",
-		w.broken[0], w.config.Providers, w.config.Spin, w.peerTimeout, w.config.MaxBuffered, w.config.TLS != nil, n.latency, n.capacity, n.rough, n.resetDiscards)
+	fmt.Fprintf(&b, "%s\n\nProviders %v, Spin %v, PeerTimeout %v, MaxBuffered %d, TLS %t, rough %t, resets discard %t, translated %v\nPath %v\n",
+		w.broken[0], w.config.Providers, w.config.Spin, w.peerTimeout, w.config.MaxBuffered, w.config.TLS != nil, n.rough, n.resetDiscards, n.translated, n.shape)
 	for _, e := range w.trace[:min(len(w.trace), 1000)] {
 		fmt.Fprintf(&b, "%12.6f %s\n", e.at.Sub(w.began).Seconds(), fmt.Sprintf(e.format, e.args...))
 	}
