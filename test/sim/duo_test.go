@@ -192,7 +192,7 @@ func (u *duo) finish(b bulk, promise string) {
 	case weft.OpWrite:
 		got = u.memory[8:][:b.size]
 	}
-	u.check(bytes.Equal(got, pattern(b.size, b.size)), "%s: a %v of %d bytes succeeded, with wrong bytes", promise, b.Kind, b.size)
+	u.check(bytes.Equal(got, pattern(b.size, b.size)), "%s: a %v of %d bytes completed, and its bytes did not all arrive", promise, b.Kind, b.size)
 }
 
 func drawBulk(d dice) weft.Kind { return pick(d, weft.OpWrite, weft.OpRead, weft.OpSend) }

@@ -12,12 +12,13 @@ import (
 const noOvertaking = "nothing overtakes a loss"
 
 // closedRegion returns a write to a region that host 1 has closed, perhaps after serving one.
-func (u *duo) closedRegion() weft.Op {
-	o, r := u.op(weft.OpWrite, 1+u.dice.IntN(min(u.maxSize, 100<<10))), must(u.to.Register(make([]byte, 8+100<<10), allRights))
+func (u *duo) closedRegion(size int) weft.Op {
+	o, r := u.op(weft.OpWrite, 1), must(u.to.Register(make([]byte, 8+size), allRights))
 	if o.Remote = r.Remote(); u.dice.oneIn(2) {
 		u.failed("a write to an open region", u.do(o))
 	}
 	u.failed("Region.Close", r.Close())
+	o.Buf = make([]byte, size)
 	return o
 }
 
@@ -34,7 +35,7 @@ func refusedWrite(w *world) {
 	d := w.dice
 	u := w.newDuo(d.oneIn(2), 8)
 	defer u.close()
-	o := u.closedRegion()
+	o := u.closedRegion(1 + d.IntN(w.maxSize))
 	o.Level = weft.Sent
 	write := u.start(o, true)
 	if d.oneIn(2) {
@@ -61,9 +62,14 @@ func refusedWrite(w *world) {
 
 // A blocking write that is refused says so itself, and nothing else does.
 func refusalIsNoLoss(w *world) {
+	size := w.maxSize
+	if w.dice.oneIn(4) { // more than iwarp queues, so that the refusal is back before all has left
+		size = 8 << 20
+		w.slowDown(size, time.Second)
+	}
 	u := w.newDuo(w.dice.oneIn(2), 8)
 	defer u.close()
-	err := u.do(u.closedRegion())
+	err := u.do(u.closedRegion(size))
 	w.check(errors.Is(err, weft.ErrAccess), "promise 9: a write to a closed region gave %v", err)
 	if w.dice.oneIn(2) {
 		u.recovers()

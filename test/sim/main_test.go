@@ -25,6 +25,7 @@ var (
 	failures  = flag.Int("sim.failures", 3, "stop after this many failures")
 	replay    = flag.String("sim.case", "", "the case for TestReplay, as a failure prints it")
 	replays   = flag.Int("sim.replays", 1000, "how often TestReplay tries it")
+	traces    = flag.Bool("sim.trace", false, "log the trace of runs that pass too; it needs -v")
 )
 
 const (
@@ -97,8 +98,10 @@ func (c trial) run(t *testing.T) (w *world, passed bool) {
 		pprof.Do(context.Background(), pprof.Labels("rerun", "go test ./test/sim -run Replay -sim.case "+c.String()), func(context.Context) {
 			synctest.Test(t, func(t *testing.T) {
 				w = c.simulate()
-				if report := w.report(); report != "" {
-					t.Error(report)
+				if broken := w.firstBroken(); broken != "" {
+					t.Errorf("%s\n\n%s", broken, w.report())
+				} else if *traces {
+					t.Logf("it passed\n\n%s", w.report())
 				}
 			})
 		})

@@ -148,10 +148,14 @@ func longPath(w *world) {
 	w.oneFrame(1<<10, time.Minute)
 }
 
-// Heartbeats wait behind a transfer for longer than PeerTimeout, and so may the end of one frame.
+// Heartbeats wait behind a transfer for longer than PeerTimeout, and so may the end of one
+// frame or TLS record.
 func longQueue(w *world) {
 	d := w.dice
-	size := pick(d, 100<<10, 500<<10)
+	size := pick(d, 40<<10, 100<<10, 500<<10)
+	if d.oneIn(4) {
+		w.config.TLS = tlsConfig
+	}
 	w.slowDown(size, 4*w.peerTimeout)
 	w.net.queue = pick(d, w.net.queue, 2*size)
 	u := w.newDuo(d.oneIn(2), size)

@@ -260,17 +260,24 @@ func (w *world) audit() {
 	})
 }
 
-// report returns what was broken, with the trace, or "".
+// firstBroken returns the first promise that was broken, or "".
+func (w *world) firstBroken() (text string) {
+	w.locked(func() {
+		if len(w.broken) > 0 {
+			text = w.broken[0]
+		}
+	})
+	return text
+}
+
+// report returns the settings and the trace.
 func (w *world) report() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.broken) == 0 {
-		return ""
-	}
 	var b strings.Builder
 	n := w.net
-	fmt.Fprintf(&b, "%s\n\nProviders %v, Spin %v, PeerTimeout %v, MaxBuffered %d, TLS %t, rough %t, resets discard %t, translated %v\nPath %v\n",
-		w.broken[0], w.config.Providers, w.config.Spin, w.peerTimeout, w.config.MaxBuffered, w.config.TLS != nil, n.rough, n.resetDiscards, n.translated, n.shape)
+	fmt.Fprintf(&b, "Providers %v, Spin %v, PeerTimeout %v, MaxBuffered %d, TLS %t, rough %t, resets discard %t, translated %v\nPath %v\n",
+		w.config.Providers, w.config.Spin, w.peerTimeout, w.config.MaxBuffered, w.config.TLS != nil, n.rough, n.resetDiscards, n.translated, n.shape)
 	for _, e := range w.trace[:min(len(w.trace), 1000)] {
 		fmt.Fprintf(&b, "%12.6f %s\n", e.at.Sub(w.began).Seconds(), fmt.Sprintf(e.format, e.args...))
 	}
