@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -32,6 +33,7 @@ type env struct {
 	*testing.T
 	ctx      context.Context
 	provider string
+	domains  atomic.Int32 // opened so far
 }
 
 func (e *env) run(name string, f func(*env)) {
@@ -194,6 +196,7 @@ func (e *env) open(settings ...setting) *weft.Domain {
 	cfg := guarded(weft.Config{Providers: []string{e.provider}, PeerTimeout: time.Hour, CloseTimeout: stretch(10 * time.Second)})
 	var log logbook
 	log.attach(&cfg)
+	takeSides(&cfg, e.domains.Add(1))
 	for _, set := range settings {
 		set(&cfg)
 	}
@@ -235,6 +238,7 @@ func (e *env) meet(d *weft.Domain, addr string, l *weft.Listener, cfg *weft.Conn
 		if info := c.Info(); info.Provider != e.provider {
 			e.Fatalf("connected over %s, want %s; passed over: %v", info.Provider, e.provider, info.PassedOver)
 		}
+		e.checkVeth(c.Info(), cfg)
 	}
 	return a, b
 }

@@ -19,6 +19,9 @@ import (
 // tcp is the provider over which weft programs meet.
 const tcp = "iwarp"
 
+// vethVariable is set in a process that TestBetweenNamespaces has started.
+const vethVariable = "WEFT_TEST_VETH"
+
 func TestMain(m *testing.M) {
 	if name := os.Getenv(childVariable); name != "" {
 		if err := runChild(name); err != nil {
@@ -28,6 +31,12 @@ func TestMain(m *testing.M) {
 		return
 	}
 	registerSimulated()
+	if os.Getenv(vethVariable) != "" {
+		if err := layVeth(); err != nil {
+			fmt.Fprintln(os.Stderr, "cannot join two network namespaces:", err)
+			os.Exit(1)
+		}
+	}
 	m.Run()
 }
 
@@ -92,6 +101,9 @@ func newEnv(t *testing.T, provider string) *env {
 func host() string {
 	if addr := os.Getenv("RDMA_VM_ADDR"); addr != "" {
 		return addr
+	}
+	if os.Getenv(vethVariable) != "" {
+		return lab.NearAddr
 	}
 	return "127.0.0.1"
 }
