@@ -13,7 +13,7 @@ const noOvertaking = "nothing overtakes a loss"
 
 // closedRegion returns a write to a region that host 1 has closed, perhaps after serving one.
 func (u *duo) closedRegion(size int) weft.Op {
-	o, r := u.op(weft.OpWrite, 1), must(u.to.Register(make([]byte, 8+size), allRights))
+	o, r := u.op(weft.OpWrite, 1), must(u.to.Register(make([]byte, 8+size), weft.RemoteWrite))
 	if o.Remote = r.Remote(); u.dice.oneIn(2) {
 		u.failed("a write to an open region", u.do(o))
 	}
