@@ -74,6 +74,7 @@ func cancelBulk(w *world) {
 		w.check(bytes.Equal(got, next), "%s: after a cancelled message, %d bytes came that are neither it nor the next", onlyItself, len(got))
 	case weft.OpWrite:
 		time.Sleep(4 * w.peerTimeout)
+		u.close()
 		got := bytes.TrimRight(u.memory[8:], "\x00")
 		w.check(bytes.HasPrefix(want, got), "promise 5: a cancelled write left bytes that were not in its buffer at the call")
 	}

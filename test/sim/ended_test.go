@@ -81,6 +81,7 @@ func abortResets(w *world) {
 	})
 	w.check(write.wait() != nil, "promise 3: a write that was aborted on its way succeeded")
 	time.Sleep(time.Minute)
+	u.close()
 	landed := size - bytes.Count(u.memory[8:], []byte{0})
 	w.check(landed <= left, "%s: %d bytes had left when Abort returned, and %d landed", endedMeansEnded, left, landed)
 }
