@@ -311,8 +311,8 @@ func (s *Sender) close() error {
 // outwait returns when run has, and stops it once nothing has moved for CloseTimeout. Bytes
 // move on the present connection and the next, but not on an endless row that settles nothing.
 func (s *Sender) outwait() {
-	const looks = 100
-	look := time.NewTicker(max(s.cfg.CloseTimeout/looks, time.Millisecond))
+	gap := max(s.cfg.CloseTimeout/100, time.Millisecond)
+	look := time.NewTicker(gap)
 	defer look.Stop()
 	first, last := s.progress()
 	for since := time.Now(); ; {
@@ -322,7 +322,7 @@ func (s *Sender) outwait() {
 			since = time.Now()
 		case <-look.C:
 			if connects, now := s.progress(); now != last && now != 0 && connects-first <= 1 {
-				last, since = now, time.Now()
+				last, since = now, time.Now().Add(-gap)
 			} else if time.Since(since) >= s.cfg.CloseTimeout {
 				s.stop(errClosed)
 			}

@@ -3,39 +3,31 @@ package inbox
 import (
 	"math/bits"
 
-	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/race"
-	"github.com/weft/weft/internal/work"
 )
 
 // giveBack ends the receive of a message that is arriving, and loses nothing: the message moves to
-// memory of its own, and waits for another. A receive that has been overtaken is left to finish,
-// since its message would then be out of order; giveBack reports that.
+// memory of its own, and waits for another. It reports true and leaves the receive to finish if the
+// message would then be out of order, or if it does not fit.
 func (s *Sender) giveBack(m *Message, cause error) (finishing bool) {
 	r := m.receive
 	if m.fetching && !s.wire.Movable(m) {
 		return false
-	} else if s.overtaken(m) {
+	} else if s.overtaken(m) || len(m.Buf()) < m.size {
 		return true
 	}
 	if m.spill == nil {
-		buf := m.Buf()
-		m.spill, m.wanted = make([]byte, max(len(buf), m.head, 1)), len(buf)
+		from := r.Buf
 		if m.buffered != nil {
-			buf = m.buffered
+			from = m.buffered
 		}
-		copy(m.spill, buf[:min(len(buf), max(m.got, m.Fetched))])
+		m.spill = make([]byte, m.size)
+		copy(m.spill, from[:max(m.got, m.Fetched)])
 		s.wire.Moved(m)
 		s.account.Copies.Add(m.size)
 	}
 	m.receive, r.msg = nil, nil
-	if m.unbuffer(); m.wanted < m.size { // only its start has been asked for, so no receive can have it whole
-		m.dropped = true
-		r.complete(m.size, 0, m.tag, s.peer, s.account.Failure(work.Recv, errs.New(errs.ErrTruncated, "use a larger buffer, or RecvFunc",
-			"%w while a message of %d bytes was being truncated to %d", cause, m.size, m.wanted)))
-		return false
-	}
-	if m.match == s.matches {
+	if m.unbuffer(); m.match == s.matches {
 		s.matches--
 	}
 	m.cost = min(m.size, s.window/4) + MessageCost // so that the window bounds their number
@@ -43,17 +35,6 @@ func (s *Sender) giveBack(m *Message, cause error) (finishing bool) {
 	r.Fail(cause)
 	s.route(m, true)
 	return false
-}
-
-// spilled follows the last byte of a message that was given back, and has no receive.
-func (s *Sender) spilled(m *Message) {
-	s.unmatch(m)
-	if delete(s.partial, m.ID); m.dropped {
-		if m.confirm {
-			s.wire.Taken(m.ID)
-		}
-		s.free(m)
-	}
 }
 
 // buffer makes room for the first n bytes of the head, and keeps what has come.

@@ -17,7 +17,6 @@ type Message struct {
 	fetching bool // its wire has been told to Fetch, and not to Forget
 	filled   bool // what follows the head has come
 	claimed  bool
-	dropped  bool // its receive has ended, and no other is to have it
 	gone     bool // it was withdrawn or lost while claimed
 
 	node           queue.Node[Message]
@@ -31,7 +30,6 @@ type Message struct {
 	arrival, match uint64
 	cost           int    // the credit that it holds
 	spill          []byte // where it goes since its receive was cancelled
-	wanted         int    // how much of that
 	pooled         *[]byte
 	buffered       []byte // the head, while no receive has taken it
 	inline         [64]byte
@@ -46,7 +44,7 @@ func (m *Message) Head() (got, head int) { return m.got, m.head }
 // Buf returns where a message that has found a receive goes, as far as it fits.
 func (m *Message) Buf() []byte {
 	if m.spill != nil {
-		return m.spill[:m.wanted]
+		return m.spill
 	}
 	return m.receive.Buf[:min(m.size, len(m.receive.Buf))]
 }
@@ -178,7 +176,8 @@ func (s *Sender) advance(m *Message) {
 		return // even if the buffer is full, since the sender may yet withdraw
 	}
 	if r == nil {
-		s.spilled(m)
+		s.unmatch(m) // it was given back, and is whole now
+		delete(s.partial, m.ID)
 		return
 	}
 	copy(r.Buf, m.spill)

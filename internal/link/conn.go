@@ -87,7 +87,7 @@ func (c *Conn) Stats() work.Stats {
 // Progress returns a number that grows as the connection's operations get on.
 func (c *Conn) Progress() uint64 {
 	c.engine.Lock()
-	defer c.engine.Unlock()
+	defer c.engine.Leave(&c.link.port.Source)
 	return c.link.wire.Strides()
 }
 

@@ -167,7 +167,7 @@ func (l *link) limitClosing() {
 	limit := w.host.CloseTimeout
 	l.closeTimer = time.AfterFunc(limit/looks, func() {
 		w.engine.Lock()
-		defer w.engine.Unlock()
+		defer w.engine.Leave(&l.port.Source)
 		if l.state.ended() {
 			return
 		}

@@ -214,9 +214,9 @@ func (p *party) closeFailed(name string, err error) {
 	}
 }
 
-// mayBeRefused reports whether p has a write that can complete and then be dropped.
+// mayBeRefused reports whether p has a write that can be dropped after it has completed, or while Close waits for it.
 func (p *party) mayBeRefused() bool {
-	return slices.ContainsFunc(p.ops, func(o *op) bool { return o.route.from == p.host && o.mayVanish() })
+	return slices.ContainsFunc(p.ops, func(o *op) bool { return o.route.from == p.host && (o.mayVanish() || o.posted && o.doomed) })
 }
 
 // exit closes whatever is left, and waits for the program's goroutines.

@@ -32,6 +32,9 @@ func (w *Wire) Strides() uint64 {
 			w.news++
 		}
 	}
+	if w.acked == w.ackSeq && w.Source.Running() {
+		w.mark()
+	}
 	return w.Steps + w.Relied + w.news
 }
 
