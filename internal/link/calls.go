@@ -124,10 +124,9 @@ func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepte
 		return w.postAll(cq, l, p, rs)
 	}
 	port := l.port
-	if r.Kind != work.Send || r.Level != work.Sent || r.Fence || (r.Tag|r.Ignore)&w.inbox.BadTags != 0 ||
-		!port.Open(len(r.Buf)) || memory.Stale(r.Buf) {
-		return w.postAll(cq, l, p, rs)
-	} else if port.Ring != nil && !port.Ring.Put(r.Tag, r.Buf) || port.Ring == nil && !l.wire.Put(r.Tag, r.Buf) {
+	switch { // a list compiles to fewer jumps than one expression
+	case r.Kind != work.Send, r.Level != work.Sent, r.Fence, (r.Tag|r.Ignore)&w.inbox.BadTags != 0, !port.Open(len(r.Buf)), memory.Stale(r.Buf),
+		port.Ring != nil && !port.Ring.Put(r.Tag, r.Buf), port.Ring == nil && !l.wire.Put(r.Tag, r.Buf):
 		return w.postAll(cq, l, p, rs)
 	}
 	port.Charge(len(r.Buf))

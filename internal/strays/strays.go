@@ -51,8 +51,8 @@ type Owner interface {
 
 // Member is one connection's place in a book.
 type Member struct {
-	// Held says that some connection to the peer's domain has strays.
-	Held atomic.Bool
+	// Held is the number of connections to the peer's domain that have strays.
+	Held atomic.Uint32
 
 	book             *Book
 	peer             *peer
@@ -78,7 +78,7 @@ func (m *Member) Join(b *Book, o Owner, domain, token, peerToken uint64) bool {
 	}
 	m.book, m.peer, m.owner, m.token, m.peerToken, m.node.Item = b, p, o, token, peerToken, m
 	p.members.Push(&m.node)
-	m.Held.Store(len(p.strays) > 0)
+	m.Held.Store(uint32(len(p.strays)))
 	_, shut := b.shut[name{domain, peerToken}]
 	return !shut
 }
@@ -190,7 +190,7 @@ func (p *peer) clear(token uint64) {
 
 func (p *peer) changed() {
 	for m := range p.members.All() {
-		if m.Held.Store(len(p.strays) > 0); m.waiting {
+		if m.Held.Store(uint32(len(p.strays))); m.waiting {
 			m.waiting = false
 			go m.owner.Resume() // the caller holds another engine's lock
 		}

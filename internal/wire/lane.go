@@ -21,7 +21,7 @@ type Lane struct {
 
 // Open reports whether nothing but room stands in the way of a message of n bytes.
 func (p *Port) Open(n int) bool {
-	return p.InTheWay == 0 && n <= p.Small && n+inbox.MessageCost <= p.Credit && !p.Strays.Held.Load()
+	return uint32(p.InTheWay)|p.Strays.Held.Load() == 0 && n <= p.Small && n+inbox.MessageCost <= p.Credit
 }
 
 // Charge accounts for a message that has been put.

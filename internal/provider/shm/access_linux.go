@@ -27,8 +27,25 @@ func (q *qp) Post(w provider.Work) bool {
 	return true
 }
 
+// Copy is do, with what is short and commonest written out.
 func (q *qp) Copy(k provider.Kind, buf []byte, t provider.Target) bool {
-	return q.err == nil && q.do(k, buf, t, nil) == nil
+	a, n := q.last, uint64(len(buf))
+	switch {
+	case q.err != nil:
+		return false
+	case a == nil, a.key != t.Key, t.Addr >= uint64(len(a.mem)), n > uint64(len(a.mem))-t.Addr, t.Addr%chunkSize+n > chunkSize:
+	case k == provider.Read && a.access&memory.Read != 0 && q.open(a):
+		copy(buf, a.mem[t.Addr:])
+		q.mine.busy.Store(0)
+		return q.open(a)
+	case k == provider.Write && a.access&memory.Write != 0:
+		if q.mine.busy.Store(chunkAt(a.key, t.Addr)); q.open(a) {
+			copy(a.mem[t.Addr:], buf)
+			q.mine.busy.Store(0)
+			return q.open(a)
+		}
+	}
+	return q.do(k, buf, t, nil) == nil
 }
 
 // do carries out a work at once. Only an atomic needs all of w.
@@ -56,41 +73,62 @@ func (q *qp) do(kind provider.Kind, buf []byte, t provider.Target, w *provider.W
 	case off > size || uint64(len(buf)) > size-off || need&memory.Atomic != 0 && off%8 != 0:
 		return errOutside
 	}
-	for all := len(buf); ; {
-		part := buf
-		if kind != provider.Read {
-			part = buf[:min(uint64(len(buf)), chunkSize-off%chunkSize)]
-			q.mine.busy.Store(chunkAt(a.key, off))
+	if kind == provider.Write && off%chunkSize+uint64(len(buf)) > chunkSize {
+		return q.writeChunks(a, buf, off)
+	} else if kind != provider.Read {
+		q.mine.busy.Store(chunkAt(a.key, off))
+	}
+	if !q.open(a) {
+		if err := q.giveUp(a, off, len(buf)); err != nil {
+			return err
 		}
-		if !q.open(a) {
-			if err := q.whyNot(a, t.Addr, off+uint64(len(part))); err != nil {
-				q.mine.busy.Store(0)
-				return err
-			}
-		}
-		switch there := a.mem[off:]; kind {
-		case provider.Write:
-			memory.CopyPart(there, part, all)
-		case provider.Read:
-			memory.Copy(part, there[:len(part)])
-		case provider.FetchAdd:
-			binary.NativeEndian.PutUint64(buf, memory.Word(there).Add(w.Operand)-w.Operand)
-		case provider.CompareSwap:
-			binary.NativeEndian.PutUint64(buf, memory.CompareSwap(there, w.Compare, w.Operand))
-		}
-		if off += uint64(len(part)); len(part) == len(buf) {
-			break
-		}
-		buf = buf[len(part):]
+	}
+	switch there := a.mem[off:]; kind {
+	case provider.Write:
+		copy(there, buf)
+	case provider.Read:
+		memory.Copy(buf, there[:len(buf)])
+	case provider.FetchAdd:
+		binary.NativeEndian.PutUint64(buf, memory.Word(there).Add(w.Operand)-w.Operand)
+	case provider.CompareSwap:
+		binary.NativeEndian.PutUint64(buf, memory.CompareSwap(there, w.Compare, w.Operand))
 	}
 	// The copy comes before this store, and the store before the loads that follow: if they
 	// find the region open, the copy was done and visible while it was.
 	if q.mine.busy.Store(0); q.open(a) {
 		return nil
 	}
-	err := q.whyNot(a, t.Addr, off)
+	err := q.whyNot(a, off, len(buf))
 	if err == provider.ErrHosted && need&memory.Atomic != 0 { //nolint:errorlint // this very value
 		return errOvertaken // unlike a copy, it cannot be made again
+	}
+	return err
+}
+
+// writeChunks is do for a write that spans several.
+func (q *qp) writeChunks(a *attachment, buf []byte, off uint64) error {
+	for done := 0; done < len(buf); {
+		at := off + uint64(done)
+		part := buf[done:min(len(buf), done+int(chunkSize-at%chunkSize))]
+		if q.mine.busy.Store(chunkAt(a.key, at)); !q.open(a) {
+			if err := q.giveUp(a, off, len(buf)); err != nil {
+				return err
+			}
+		}
+		memory.CopyPart(a.mem[at:], part, len(buf))
+		done += len(part)
+	}
+	if q.mine.busy.Store(0); q.open(a) {
+		return nil
+	}
+	return q.whyNot(a, off, len(buf))
+}
+
+// giveUp is whyNot before a copy, which is then not to be made.
+func (q *qp) giveUp(a *attachment, off uint64, n int) error {
+	err := q.whyNot(a, off, n)
+	if err != nil {
+		q.mine.busy.Store(0)
 	}
 	return err
 }
@@ -101,15 +139,15 @@ func (q *qp) open(a *attachment) bool {
 }
 
 // whyNot says why a range of an attachment cannot be used, or returns nil.
-func (q *qp) whyNot(a *attachment, from, to uint64) error {
+func (q *qp) whyNot(a *attachment, off uint64, n int) error {
 	// In this order, since a grant's holes are filled after it is revoked.
-	n, hosted := q.Stretch(false, provider.Target{Addr: from, Key: a.key}, int(to-from))
+	alike, hosted := q.Stretch(false, provider.Target{Addr: off, Key: a.key}, n)
 	switch key := q.theirs.grants[a.key%maxGrants].Load(); {
 	case q.peerGone():
 		return errGone
 	case key != a.key && key != moved:
 		return errRevoked
-	case hosted || n < int(to-from):
+	case hosted || alike < n:
 		return provider.ErrHosted
 	}
 	return nil

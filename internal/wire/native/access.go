@@ -26,7 +26,7 @@ func (w *Wire) AccessNow(k work.Kind, buf []byte, key uint32, base, off uint64) 
 	if k == work.Write {
 		kind = provider.Write
 	}
-	if w.InTheWay&(wire.Due|wire.Issuing|wire.Ending) != 0 || len(buf) == 0 || len(buf) > w.Limits.MaxTransfer || w.Wary || w.Strays.Held.Load() {
+	if uint32(w.InTheWay&(wire.Due|wire.Issuing|wire.Ending))|w.Strays.Held.Load() != 0 || w.Wary || len(buf) == 0 || len(buf) > w.Limits.MaxTransfer {
 		return false
 	}
 	r := w.findRoute(key)
@@ -58,7 +58,7 @@ func (w *Wire) issue(o *wire.Op) bool {
 	switch {
 	case o.Err != nil || o.Stage != wire.Queued:
 		return w.move(o)
-	case w.Fenced(o) || w.Strays.Held.Load() && w.held():
+	case w.Fenced(o) || w.Strays.Held.Load() != 0 && w.held():
 		return false
 	case o.Kind == work.Send && w.InTheWay&wire.Unwanted != 0:
 		w.Finish(o, errs.ErrPeerClosed)
