@@ -13,7 +13,7 @@ import (
 )
 
 // turnBytes bounds what one Transmit queues, and so how long the lock is held.
-const turnBytes = 512 << 10
+const turnBytes = 1 << 20
 
 // Obstacles are what may stand in the way of an operation that would end in its call.
 type Obstacles uint8

@@ -14,15 +14,16 @@ const (
 	copyLimit = 4 << 10
 
 	// What may be queued. Long payloads stop far short of the other limits, so that what is
-	// small finds room, and little ahead of it.
+	// small finds room, and little ahead of it. They get twice as much while the socket takes
+	// whole batches at once, since long system calls are faster.
 	maxCopied, maxCopiedWork = 256 << 10, 224 << 10
-	maxQueued, maxQueuedLong = 4 << 20, 256 << 10
+	maxQueued, maxQueuedLong = 4 << 20, 512 << 10
 	maxRefs, maxRefsLong     = 128, 96
 	// maxUnsent is how much may wait in the socket, beyond what TCP has sent.
 	maxUnsent = 128 << 10
 
 	// batchSize is what one system call sends, unless little would be left over.
-	batchSize = 8 * (maxFrame + wire.CRCSize)
+	batchSize = 16 * (maxFrame + wire.CRCSize)
 	// Budgets bound one call of the QP, in bytes. A system call costs at least minCost.
 	flushBudget = 8 << 20
 	pollBudget  = 1 << 20
@@ -51,6 +52,7 @@ type sender struct {
 	vector          [][]byte
 
 	blocked bool  // the socket was full when last tried
+	flowing bool  // it took all of the last long write
 	refused bool  // Reserve or Post found no room
 	roomy   bool  // and there may be some now
 	sendErr error // reported once all that was received has been delivered
@@ -82,11 +84,17 @@ func (q *qp) roomForWork(w *provider.Work) bool {
 	if w.Kind == provider.Read && q.reads.n > 0 && q.reads.n >= q.readDepth {
 		return false
 	}
-	return q.own.copied() < maxCopiedWork && q.roomForPacket() && (w.Kind == provider.Read || len(w.Buf) <= copyLimit || !q.Full())
+	return q.own.copied() < maxCopiedWork && q.roomForPacket() && (w.Kind == provider.Read || len(w.Buf) <= copyLimit || !q.full(len(w.Buf)))
 }
 
-func (q *qp) Full() bool {
-	full := q.own.queued() >= maxQueuedLong || q.own.refs.n >= maxRefsLong
+func (q *qp) Full() bool { return q.full(maxFrame) }
+
+func (q *qp) full(n int) bool {
+	limit := maxQueuedLong
+	if q.flowing {
+		limit *= 2
+	}
+	full := q.own.queued() > 0 && q.own.queued()+n > limit || q.own.refs.n >= maxRefsLong
 	q.refused = q.refused || full
 	return full
 }
@@ -285,6 +293,7 @@ func (q *qp) write(s *stream, n int) int {
 	clear(q.vector)
 	q.noteSendError(err)
 	q.blocked = sent < n
+	q.flowing = !q.blocked && (q.flowing || n > maxQueuedLong*3/4)
 	if sent > 0 {
 		q.activity |= provider.Moved
 		s.advance(sent, q.sink)
