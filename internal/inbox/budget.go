@@ -92,7 +92,7 @@ func (in *Inbox) checkStarved() {
 	for _, s := range slices.Clone(in.blocked) {
 		if s.Allows(s.window / 4) {
 			s.Unblock() // any message would fit, so the one that did not was withdrawn
-		} else if s.looks++; s.looks > 2 && s.owed <= 0 && !stuck[s.peer] {
+		} else if s.looks++; s.looks > 2 && s.owed <= 0 && len(s.aside) == 0 && !stuck[s.peer] {
 			stuck[s.peer] = true
 			all += s.peer.Connections
 		}

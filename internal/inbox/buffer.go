@@ -6,37 +6,6 @@ import (
 	"github.com/weft/weft/internal/race"
 )
 
-// giveBack ends the receive of a message that is arriving, and loses nothing: the message moves to
-// memory of its own, and waits for another. It reports true and leaves the receive to finish if the
-// message would then be out of order, or if it does not fit.
-func (s *Sender) giveBack(m *Message, cause error) (finishing bool) {
-	r := m.receive
-	if m.fetching && !s.wire.Movable(m) {
-		return false
-	} else if s.overtaken(m) || len(m.Buf()) < m.size {
-		return true
-	}
-	if m.spill == nil {
-		from := r.Buf
-		if m.buffered != nil {
-			from = m.buffered
-		}
-		m.spill = make([]byte, m.size)
-		copy(m.spill, from[:max(m.got, m.Fetched)])
-		s.wire.Moved(m)
-		s.account.Copies.Add(m.size)
-	}
-	m.receive, r.msg = nil, nil
-	if m.unbuffer(); m.match == s.matches {
-		s.matches--
-	}
-	m.cost = min(m.size, s.window/4) + MessageCost // so that the window bounds their number
-	s.owed -= m.cost
-	r.Fail(cause)
-	s.route(m, true)
-	return false
-}
-
 // buffer makes room for the first n bytes of the head, and keeps what has come.
 func (m *Message) buffer(n int) {
 	if m.buffered == nil {

@@ -76,7 +76,7 @@ func (s *Sender) Deliver(tag uint64, b []byte, id uint32, confirm bool) {
 	s.in.Spell()
 	if s.charge(len(b)); s.Shut {
 		s.refund(len(b))
-	} else if r := s.in.receiveFor(s.peer, tag); r != nil && r.claim == noClaim {
+	} else if r := s.receiveFor(tag); r != nil && r.claim == noClaim {
 		copy(r.Buf, b)
 		s.matches++
 		s.refund(len(b))

@@ -38,6 +38,7 @@ type Inbox struct {
 	unread        queue.Ring[notice]
 	spareMessages spareMessages
 	budget
+	slowSenders
 }
 
 // Receive is an outstanding receive, or wait for a notice.
@@ -46,6 +47,8 @@ type Receive struct {
 	filed *queue.Entry[key, Receive]
 	want  Match
 	seq   uint64
+	match uint64 // counts among its sender's
+	pacing
 	claim claim
 	msg   *Message // what it has matched
 	next  *Receive // among the spare
@@ -272,6 +275,9 @@ func (in *Inbox) Drop() {
 	in.spareMessages = spareMessages{}
 	if in.starveTimer != nil {
 		in.starveTimer.Stop()
+	}
+	if in.slowTimer != nil {
+		in.slowTimer.Stop()
 	}
 	in.blocked = nil
 }

@@ -111,7 +111,7 @@ func (x *matcher) messageFor(w *Match) *Message {
 }
 
 func (x *matcher) searchMessages(w *Match) *Message {
-	fits := func(m *Message) bool { return w.takes(m.from.peer, m.tag) }
+	fits := func(m *Message) bool { return w.takes(m.from.peer, m.tag) && !m.from.passedOver(w) }
 	if m := x.waiting.First(); fits(m) || w.Ignore != 0 && w.From == nil {
 		for m != nil && !fits(m) {
 			m = m.node.Next()

@@ -16,23 +16,24 @@ type Message struct {
 	confirm  bool
 	fetching bool // its wire has been told to Fetch, and not to Forget
 	filled   bool // what follows the head has come
+	spilled  bool // it has been taken from a receive
+	reserved bool // and its size from the budget
+	paid     bool // the credit that it costs has been refunded
 	claimed  bool
 	gone     bool // it was withdrawn or lost while claimed
 
-	node           queue.Node[Message]
-	filed          *queue.Entry[key, Message]
-	next           *Message // among the spare
-	from           *Sender
-	tag            uint64
-	size, head     int
-	got            int // how much of the head has come
-	receive        *Receive
-	arrival, match uint64
-	cost           int    // the credit that it holds
-	spill          []byte // where it goes since its receive was cancelled
-	pooled         *[]byte
-	buffered       []byte // the head, while no receive has taken it
-	inline         [64]byte
+	node       queue.Node[Message]
+	filed      *queue.Entry[key, Message]
+	next       *Message // among the spare
+	from       *Sender
+	tag        uint64
+	size, head int
+	got        int // how much of the head has come
+	receive    *Receive
+	arrival    uint64
+	pooled     *[]byte
+	buffered   []byte // the head, while no receive has taken it; or all, once it has spilled
+	inline     [64]byte
 }
 
 // Size returns the message's length.
@@ -43,8 +44,8 @@ func (m *Message) Head() (got, head int) { return m.got, m.head }
 
 // Buf returns where a message that has found a receive goes, as far as it fits.
 func (m *Message) Buf() []byte {
-	if m.spill != nil {
-		return m.spill
+	if m.spilled {
+		return m.buffered
 	}
 	return m.receive.Buf[:min(m.size, len(m.receive.Buf))]
 }
@@ -80,7 +81,7 @@ func (s *Sender) newMessage(tag uint64, size, head int, id uint32, confirm bool)
 	m.node.Item, m.from, m.tag = m, s, tag
 	m.ID, m.confirm, m.size, m.head = id, confirm, size, head
 	s.in.arrivals++
-	m.arrival, m.cost = s.in.arrivals, head+MessageCost
+	m.arrival = s.in.arrivals
 	return m
 }
 
@@ -105,7 +106,7 @@ func (s *Sender) Ordered() bool { return s.in.limit == 0 }
 // route gives a message to a receive, or lets it wait: in front if it has before.
 func (s *Sender) route(m *Message, again bool) {
 	s.in.Spell()
-	switch r := s.in.receiveFor(s.peer, m.tag); {
+	switch r := s.receiveFor(m.tag); {
 	case r != nil:
 		s.in.unlist(r)
 		s.offer(m, r)
@@ -118,15 +119,20 @@ func (s *Sender) route(m *Message, again bool) {
 
 // offer gives a message its receive, or sets it aside for one that only claims.
 func (s *Sender) offer(m *Message, r *Receive) {
+	if len(s.aside) > 0 && s.unhold(m) {
+		defer s.rematch()
+	}
 	s.matches++
-	if m.match, r.msg = s.matches, m; r.claim == claiming {
+	if r.match, r.msg, r.pacing = s.matches, m, (pacing{}); r.claim == claiming {
 		m.claimed = true
 		r.complete(m.size, 0, m.tag, s.peer, nil)
 		return
 	}
 	m.receive = r
-	s.matched.Push(&r.node)
-	if s.repay(m); m.size > m.head && m.spill == nil {
+	if s.matched.Push(&r.node); m.got < m.size && r.want.From == nil && !s.Ordered() && !s.ended {
+		s.watch()
+	}
+	if s.repay(m); m.size > m.head && !m.spilled {
 		m.fetching = true
 		s.wire.Fetch(m)
 	}
@@ -136,8 +142,8 @@ func (s *Sender) offer(m *Message, r *Receive) {
 // Room returns where the next n bytes of the head belong, which has that many to come.
 // It is shorter than n if the receive's buffer is.
 func (m *Message) Room(n int) []byte {
-	if m.spill != nil {
-		return m.spill[m.got : m.got+n]
+	if m.spilled {
+		return m.buffered[m.got : m.got+n]
 	} else if r := m.receive; r != nil {
 		m.unbuffer()
 		return r.Buf[min(m.got, len(r.Buf)):min(m.got+n, len(r.Buf))]
@@ -169,18 +175,22 @@ func (m *Message) Filled() {
 // advance completes m's receive if all has come.
 func (s *Sender) advance(m *Message) {
 	r := m.receive
-	if r == nil && m.spill == nil || m.got < m.head {
+	if r == nil && !m.spilled || m.got < m.head {
 		return
+	} else if !m.spilled {
+		m.unbuffer()
 	}
-	if m.unbuffer(); m.size > m.head && !m.filled {
+	if m.size > m.head && !m.filled {
 		return // even if the buffer is full, since the sender may yet withdraw
 	}
 	if r == nil {
 		s.unmatch(m) // it was given back, and is whole now
-		delete(s.partial, m.ID)
+		if delete(s.partial, m.ID); s.unhold(m) {
+			s.rematch()
+		}
 		return
 	}
-	copy(r.Buf, m.spill)
+	copy(r.Buf, m.buffered)
 	size, tag, id, confirm := m.size, m.tag, m.ID, m.confirm
 	r.msg = nil
 	s.unmatch(m)
@@ -192,7 +202,10 @@ func (s *Sender) advance(m *Message) {
 func (s *Sender) Withdraw(m *Message) {
 	r := m.receive
 	if r == nil {
-		s.discard(m)
+		held := s.unhold(m)
+		if s.discard(m); held {
+			s.rematch()
+		}
 		return
 	}
 	overtaken := s.overtaken(m) && s.Ordered() // with tags, messages may change places
@@ -205,7 +218,9 @@ func (s *Sender) Withdraw(m *Message) {
 }
 
 // overtaken reports whether m's receive is posted, and later messages have matched since.
-func (s *Sender) overtaken(m *Message) bool { return m.match != s.matches && m.receive.Posted() }
+func (s *Sender) overtaken(m *Message) bool {
+	return m.receive.match != s.matches && m.receive.Posted()
+}
 
 // discard forgets a message that has no receive.
 func (s *Sender) discard(m *Message) {
@@ -226,6 +241,9 @@ func (s *Sender) unmatch(m *Message) {
 func (s *Sender) free(m *Message) {
 	if len(s.partial) > 0 && s.partial[m.ID] == m {
 		delete(s.partial, m.ID)
+	}
+	if m.reserved {
+		s.in.reserved, m.reserved = s.in.reserved-m.size, false
 	}
 	if m.unbuffer(); m.claimed {
 		m.gone = true

@@ -1,6 +1,9 @@
 package inbox
 
-import "testing"
+import (
+	"testing"
+	"unsafe"
+)
 
 func TestBufferClassesAreTight(t *testing.T) {
 	sizes := map[int]int{}
@@ -24,5 +27,11 @@ func TestRecordsFollowTheNumberOfMessagesAndNotTheirSize(t *testing.T) {
 		if made := s.in.spareMessages.made; made < n || made >= min(2*n, n+maxBatch) {
 			t.Fatalf("%d messages have %d records", n, made)
 		}
+	}
+}
+
+func TestAMessageCostsWhatItsRecordTakes(t *testing.T) {
+	if size := unsafe.Sizeof(Message{}); size > MessageCost {
+		t.Errorf("a record takes %d bytes", size)
 	}
 }

@@ -60,6 +60,8 @@ type Sender struct {
 	noticeRoom, owedNotices int
 	partial                 map[uint32]*Message
 	matched                 queue.List[Receive] // to partial messages
+	aside                   []*Message          // those for which receives from anyone pass it over
+	node                    queue.Node[Sender]
 	counted, lastActive     uint64
 }
 
@@ -123,10 +125,19 @@ func (s *Sender) refund(n int) {
 
 // repay refunds what a message costs while it waits.
 func (s *Sender) repay(m *Message) {
-	if cost := m.cost; cost > 0 {
-		m.cost = 0
-		s.refund(cost - MessageCost)
+	if !m.paid {
+		m.paid = true
+		s.refund(s.cost(m))
 	}
+}
+
+// cost returns the bytes that a waiting message counts for. One that has spilled counts for as
+// much as any can, so that the window bounds their number.
+func (s *Sender) cost(m *Message) int {
+	if m.spilled {
+		return min(m.size, s.window/4)
+	}
+	return m.head
 }
 
 func (s *Sender) tell() {
@@ -163,6 +174,10 @@ func (s *Sender) Refuse(peer *work.Peer, anyName bool, cause error) (some bool) 
 func (s *Sender) End(cause error) {
 	in := s.in
 	s.Unblock()
+	if s.node.Remove(); s.aside != nil {
+		s.aside = nil
+		defer s.rematch()
+	}
 	s.ended, s.tellAt = true, 0
 	if in.senders--; s.peer != nil {
 		s.peer.Connections--

@@ -15,8 +15,8 @@ import (
 
 // core lists the files whose tests run between namespaces too.
 var core = []string{
-	"access", "atomics", "cancel", "close", "completion", "counted", "endpoint", "endpoint_meet", "flush", "liveness",
-	"messages", "model", "namespaces_linux", "ordering", "plain", "prefix", "races", "sizes", "store", "verdict",
+	"access", "atomics", "cancel", "close", "completion", "counted", "endpoint", "endpoint_meet", "flush", "identity", "liveness", "loss",
+	"messages", "model", "namespaces_linux", "ordering", "plain", "prefix", "races", "sizes", "slow", "store", "verdict",
 }
 
 // notCore matches those of their tests that are about something other than the path: host

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/weft/weft"
 )
@@ -155,6 +156,43 @@ func TestShmNoWriteLandsAfterAbort(t *testing.T) {
 		e.says(errors.New(p.try(order{Verb: "await flood"}).Err), "peer")
 		e.same("the region", r.Bytes(), make([]byte, mib))
 	})
+}
+
+// Whatever chunk a suspended writer is stuck in, the region stays whole for the other peers.
+func TestShmOthersGoRoundASuspendedWriter(t *testing.T) {
+	e := overShm(t)
+	d, size := e.open(), 3*mib
+	r, before := e.alloc(d, size, allRights), e.connect(e.open(), d, nil)
+	e.ok(before.a.Write(e.ctx, []byte{1}, r.Remote(), 0))
+	whole := func() bool { // the owner's own mapping is one piece
+		all, err := sharedMappings(os.Getpid())
+		e.ok(err)
+		return slices.ContainsFunc(all, func(m sharedMapping) bool {
+			return m.start == int64(uintptr(unsafe.Pointer(&r.Bytes()[0]))) && m.size == int64(size)
+		})
+	}
+	for whole() { // a stop may fall between two writes
+		p := e.puppet(nil)
+		c, _ := p.join(d)
+		p.do(order{Verb: "flood", Regions: []weft.RemoteRegion{r.Remote()}})
+		p.freeze()
+		c.Abort()
+		p.kill()
+	}
+	for i, p := range []pair{before, e.connect(e.open(), d, nil)} {
+		want, got := pattern(size, i), make([]byte, size)
+		e.ok(p.a.Write(e.ctx, want, r.Remote(), 0))
+		e.same("the region", r.Bytes(), want)
+		e.ok(p.a.Read(e.ctx, got, r.Remote(), 0))
+		e.same("what was read", got, want)
+		clear(r.Bytes())
+		for off := 0; off < size; off += 64 * kib {
+			if e.ok(errOf(p.a.FetchAdd(e.ctx, r.Remote(), int64(off), 1<<56|1))); r.Bytes()[off] != 1 {
+				e.Fatalf("an atomic at %d was lost", off)
+			}
+		}
+		e.pass(p.b, p.a, r.Bytes())
+	}
 }
 
 func TestShmNeedsNoPartOfTheTarget(t *testing.T) {

@@ -353,3 +353,33 @@ func TestIdleConnectionIsSmall(t *testing.T) {
 	}
 	runtime.KeepAlive(idle)
 }
+
+// starved is a network whose listener has no descriptor for a client.
+type starved struct {
+	Network      // for the calls that are not made
+	net.Listener // likewise
+}
+
+func (s starved) Listen(string) (net.Listener, error) { return s, nil }
+func (starved) Accept() (net.Conn, error) {
+	return nil, &net.OpError{Op: "accept", Err: syscall.EMFILE}
+}
+func (starved) Addr() net.Addr { return &net.TCPAddr{} }
+func (starved) Close() error   { return nil }
+
+type lineWriter chan string
+
+func (w lineWriter) Write(b []byte) (int, error) {
+	w <- string(b)
+	return len(b), nil
+}
+
+func TestAListenerOutOfDescriptorsSaysSoOnce(t *testing.T) {
+	lines := make(lineWriter, 100)
+	l := must(must(OpenOn(starved{}, provider.Env{Logger: slog.New(slog.NewTextHandler(lines, nil))})).Listen("", provider.Options{}))
+	line := <-lines
+	time.Sleep(5 * acceptPause)
+	if err := l.Close(); err != nil || !strings.Contains(line, "ulimit -n") || len(lines) > 0 {
+		t.Errorf("it logged %q and %d more, and closed with %v", line, len(lines), err)
+	}
+}

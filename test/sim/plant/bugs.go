@@ -7,20 +7,20 @@ type bug struct {
 }
 
 var bugs = []bug{
-	{"ack-not-awaited", "internal/wire/native/access.go", // a Delivered write completes when it has been sent
-		"func (w *Wire) written(o *wire.Op) {\n\tif o.Level != work.Delivered {", "func (w *Wire) written(o *wire.Op) {\n\tif o.Level != work.Delivered || o.Fence {"},
+	{"ack-not-awaited", "internal/wire/native/ack.go", // a Delivered write completes when it has been sent
+		"\tif o.Level != work.Delivered {", "\tif o.Level != work.Delivered || o.Fence {"},
 	{"reset-reads-as-eof", "internal/wire/native/close.go", // a peer that dies looks like one that has closed
 		"case w.theirs != silent && !w.Inbox.Shut,", "case w.theirs != silent && !w.Inbox.Shut, errors.Is(cause, io.EOF),"},
 	{"close-forgets-small-sends", "internal/wire/lane.go", // the fast path does not count towards Close's report
 		"p.Credit, p.Relied = p.Credit-n-inbox.MessageCost, p.Sent", "p.Credit -= n + inbox.MessageCost"},
 	{"withdrawal-keeps-credit", "internal/inbox/message.go", // each withdrawn message shrinks the window for good
-		"\ts.in.unwait(m)\n\ts.refund(m.head)\n", "\ts.in.unwait(m)\n"},
+		"\ts.unmatch(m)\n\ts.repay(m)\n", "\ts.unmatch(m)\n"},
 	{"late-want-panics", "internal/wire/native/message.go", // the answer to a send that has been withdrawn is not expected
 		"if o == nil || o.Kind != work.Send ||", "if o.Kind != work.Send ||"},
 	{"small-send-overtakes", "internal/wire/lane.go", // the fast path passes sends that wait for credit
-		"return p.InTheWay == 0 &&", "return p.InTheWay&^Sending == 0 &&"},
+		"return uint32(p.InTheWay)|", "return uint32(p.InTheWay&^Sending)|"},
 	{"buffer-kept-by-reference", "internal/provider/iwarp/send.go", // a cancelled send's buffer is returned while still queued
-		"\t\t\tr.keep()\n", ""},
+		"if r.keep(); r.last {", "if r.last {"},
 	{"full-socket-not-watched", "internal/provider/iwarp/qp.go", // nothing waits for room in the socket
 		"q.sock.arm(!q.stalled, unsent)", "q.sock.arm(!q.stalled, false)"},
 	{"short-write-repeats", "internal/provider/iwarp/stream.go", // a payload that left in part is resumed at the wrong byte
@@ -29,6 +29,22 @@ var bugs = []bug{
 		"max(int(s.timeout/s.period)-1, 3)", "max(int(s.timeout/s.period), 3)"},
 	{"receive-dies-with-peer", "internal/inbox/sender.go", // an endpoint's receive from anyone is left behind by a lost peer
 		"\t\t\tin.retry(r) //", "\t\t\tr.node.Remove() //"},
+	{"notice-not-held", "internal/wire/native/access.go", // a notice does not wait to hear whether earlier writes were refused
+		"\tcase o.Seq > w.acked:\n\t\treturn false\n", ""},
+	{"loss-not-carried", "internal/link/peer.go", // a Peer connects again without a word of what was lost
+		"p.loss, p.live = *loss, nil", "p.live = nil"},
+	{"strays-not-awaited", "internal/wire/native/stray.go", // a new connection does not wait for the old one to be shut
+		"\treturn held\n", "\treturn held && false\n"},
+	{"abort-does-not-reset", "internal/wire/port.go", // the socket goes on sending after Abort
+		"p.Stream != nil && !orderly", "p.Stream != nil && !orderly && false"},
+	{"given-back-without-its-start", "internal/inbox/giveback.go", // a cancelled receive keeps what had arrived
+		"copy(m.buffered, from[:max(m.got, m.Fetched)])", "copy(m.buffered, from[:m.got])"},
+	{"one-queue-for-all", "internal/wire/native/access.go", // a blocking write holds up all that comes after it
+		"if !o.Posted() && class(", "if false && class("},
+	{"queue-is-no-progress", "internal/wire/native/strides.go", // closing does not hear that data is still arriving
+		"p.Flags&packet.FlagArriving != 0 && w.expecting()", "p.Flags&packet.FlagArriving != 0 && false"},
+	{"peer-is-an-address", "internal/link/identity.go", // a successor, or a neighbour behind one translator, takes a peer's place
+		"if at.named || at.life == c.ID {", "if at.named || at.life != 0 {"},
 	{"slot-granted-while-lent", "frames/session.go", // a reconnection frees the frames that the program holds
 		"b.loan%2 == 0 && !slices.Contains(r.ready, b)", "!slices.Contains(r.ready, b)"},
 	{"missed-not-carried", "frames/session.go", // a replaced frame takes its count of losses with it
