@@ -13,10 +13,11 @@ import (
 
 // Conn is a reliable connection to one peer.
 //
-// When a call's context ends, a wait, an operation that has not started and a
-// long send that no receive has matched are withdrawn, and the connection stays
-// usable. An operation that is already moving gets 250 ms to finish; after that
-// the connection is ended, and the error says that the outcome is unknown.
+// When a call's context ends the call returns at once, and the connection and its
+// other operations go on. If the peer may still act on the operation, the error
+// says that its outcome is unknown; it then happens before any later operation, or
+// never. Only an adapter or a foreign peer that holds the call's buffer for 250 ms
+// more costs the connection.
 type Conn struct{ l *link.Conn }
 
 // ConnInfo describes a connection.
@@ -141,13 +142,14 @@ func (c *Conn) Context() context.Context { return c.l.Context() }
 // last progress: compare two readings that are at least Config.PeerTimeout/5 apart.
 func (c *Conn) Progress() uint64 { return c.l.Progress() }
 
-// Close delivers what was sent, finishes what was posted and ends the connection,
-// within Config.CloseTimeout. Its error says that something is not known to have
-// arrived. Waiting receives, and blocked sends that can be withdrawn, fail with
-// net.ErrClosed.
+// Close delivers what was sent, finishes what was posted and ends the connection.
+// It gives up once nothing has moved for Config.CloseTimeout. Its error says that
+// something is not known to have arrived. Waiting receives, and blocked sends that
+// can be withdrawn, fail with net.ErrClosed.
 func (c *Conn) Close() error { return c.l.Close() }
 
-// Abort ends the connection without delivering anything more. On return no
-// operation is outstanding and none of the peer's writes can land. The peer sees
-// ErrPeerLost.
+// Abort ends the connection, and throws away what has not left this machine. On
+// return no operation is outstanding and none of the peer's writes can land. What
+// is still in the network lands before this domain's next operation on that peer,
+// or never. The peer sees ErrPeerLost.
 func (c *Conn) Abort() { c.l.Abort() }

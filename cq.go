@@ -53,7 +53,7 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 
 // Cancel cancels every outstanding operation that has this ID, as ending a
 // blocking call's context does. Each still completes: with context.Canceled, or
-// with its result if it was just finishing.
+// with its result if it was just finishing. See Conn for what may still happen.
 func (cq *CQ) Cancel(id uint64) { cq.queue.Cancel(id) }
 
 // Close cancels the outstanding operations and waits for them. Their completions

@@ -41,7 +41,8 @@ type Config struct {
 	TLS *tls.Config
 	// PeerTimeout is how soon a silent peer is reported lost. The default is 10 s.
 	PeerTimeout time.Duration
-	// CloseTimeout bounds Conn.Close. The default is PeerTimeout.
+	// CloseTimeout is how long Conn.Close waits with nothing moving. The default is
+	// PeerTimeout.
 	CloseTimeout time.Duration
 	// Spin is how long a wait polls with nothing moving before it parks. The
 	// default is 100 µs; a negative value never spins. Waits stop spinning by

@@ -116,7 +116,9 @@ func (d *Domain) Endpoint(addr string, cfg *EndpointConfig) (*Endpoint, error) {
 func (e *Endpoint) Addr() net.Addr { return e.e.Addr() }
 
 // Peer returns the endpoint at addr, which is "host:port", without connecting to
-// it. One address gives one *Peer, which is also the From of its messages.
+// it. One address gives one *Peer. That is also the From of its messages, unless the
+// endpoint was first met under another address; a receive that names it takes them
+// either way.
 func (e *Endpoint) Peer(addr string) (*Peer, error) {
 	p, err := e.e.Peer(addr)
 	return peerOf(p), err

@@ -64,9 +64,7 @@ func (c *Conn) Store64(ctx context.Context, dst RemoteRegion, off int64, v uint6
 	return errOf(c.l.Do(ctx, &work.Request{Kind: work.Store64, Level: work.Delivered, Offset: off, Data: v, Remote: dst.r}))
 }
 
-// Flush is as Conn.Flush. It says nothing of writes on an earlier connection to
-// the peer, so flush after writes that completed at Delivered, or check that the
-// Context from before them has not ended.
+// Flush is as Conn.Flush.
 func (p *Peer) Flush(ctx context.Context, dst RemoteRegion, off, n int64, l Level) error {
 	return errOf(p.p.Do(ctx, &work.Request{Kind: work.Flush, Level: work.Level(l), Offset: off, Len: n, Remote: dst.r}))
 }

@@ -36,7 +36,8 @@ func (k Kind) String() string {
 type Level uint8
 
 const (
-	// Sent proves that the buffer is the caller's again.
+	// Sent proves that the buffer is the caller's again. If the data is then lost,
+	// the next notice, store, flush or Delivered operation fails.
 	Sent Level = iota
 	// Delivered also proves that the data is visible in the peer's region, or in
 	// the buffer of the peer's receive.

@@ -12,8 +12,14 @@ import (
 // Peer is another endpoint, as one Endpoint sees it. Its calls mean what Conn's do.
 //
 // The first use connects, and operations wait for that. When the connection fails,
-// those in flight fail with it and are never replayed; the next use connects again,
-// after a back-off of up to a second if the last attempt failed.
+// those in flight fail with it and are never replayed. If something that completed
+// at Sent may have been lost, the next operation fails to say so. The use after that
+// connects again, after a back-off of up to a second if the last attempt failed or
+// the last connection was short.
+//
+// A Peer from Endpoint.Peer follows its address through restarts. One that was only
+// learned from a From stands for that one endpoint, and gives ErrPeerLost once
+// another has its address.
 type Peer struct{ p link.Peer }
 
 func peerOf(p *link.Peer) *Peer { return (*Peer)(unsafe.Pointer(p)) }
@@ -71,8 +77,9 @@ func (p *Peer) Info() ConnInfo { return connInfo(p.p.Info()) }
 // first if there has been none. Ask again after the next use.
 func (p *Peer) Context() context.Context { return p.p.Context() }
 
-// Close closes the connection as Conn.Close does. Messages that have arrived can
-// still be received, and the next use connects again.
+// Close closes the connection as Conn.Close does, and reports a loss on an earlier
+// one that no operation has. Messages that have arrived can still be received, and
+// the next use connects again.
 func (p *Peer) Close() error { return p.p.Close() }
 
 // Abort is Close without delivering anything more, as Conn.Abort.

@@ -236,8 +236,8 @@ func (l *Log) view() (logView, error) {
 	return logView{l.state, l.end}, l.unusable()
 }
 
-// uncancelled reads to the end whatever becomes of the caller's context, since to
-// cancel a read can end the connection that appends need.
+// uncancelled reads to the end whatever becomes of the caller's context, since on an
+// adapter to cancel a read can end the connection that appends need.
 type uncancelled struct {
 	*replica
 	log *Log

@@ -53,7 +53,7 @@ func checkReplica(r *Remote, others []*Remote) error {
 }
 
 // Records is [File.Records] for the server's file. It does not disturb the writer,
-// but cancelling it can end r's connection. If a Log is using r, call [Log.Records].
+// but on an adapter cancelling it can end r's connection. If a Log is using r, call [Log.Records].
 func (r *Remote) Records(ctx context.Context, from int64) iter.Seq2[Record, error] {
 	src := remoteSource{r}
 	return recordsOf(ctx, src.name(), src, from)

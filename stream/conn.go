@@ -115,8 +115,8 @@ func (c *Conn) CloseWrite() error {
 
 // Close ends the connection, and its blocked calls with net.ErrClosed. It waits
 // for the peer's weft, not its program, to confirm all that was written, so the
-// process may then exit. That takes a round trip, or up to Config.CloseTimeout if
-// the peer is frozen or cut off; an error then says that data may be lost.
+// process may then exit. It gives up once nothing has moved for
+// Config.CloseTimeout; an error then says that data may be lost.
 func (c *Conn) Close() error {
 	if c.closed.Swap(true) {
 		return c.opError("close", net.ErrClosed)
@@ -128,7 +128,7 @@ func (c *Conn) Close() error {
 	c.writing.Unlock()
 	c.dropUnread()
 	err := c.conn.Close()
-	_ = c.cq.Close() // only now: cancelling a receive that is under way could cost the connection
+	_ = c.cq.Close() // only now: on an adapter, cancelling a receive that is under way could cost the connection
 	// A peer that closed first has chosen not to read the rest.
 	if err != nil && !errors.Is(err, io.EOF) {
 		return c.opError("close", err)

@@ -126,7 +126,7 @@ func (p *party) took(k *take, s weft.Status, err error) {
 	defer p.reclaim(k.buf)
 	k.err, p.takes = err, append(p.takes, k)
 	cancelled := k.began.Add(k.cancelAfter)
-	if k.cancelAfter > 0 && !k.accompanied && !errors.Is(err, weft.ErrTruncated) { // one whose message has been overtaken, or does not fit, may finish first
+	if k.cancelAfter > 0 && !k.accompanied && len(k.buf) == cap(k.buf) { // one whose message has been overtaken, or may not fit, may finish first
 		p.promptly("a receive", cancelled, k.posted)
 	}
 	if err != nil && !errors.Is(err, weft.ErrTruncated) {

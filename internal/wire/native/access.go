@@ -151,7 +151,9 @@ func (w *Wire) movePiece(o *wire.Op, t provider.Target, how routeState) bool {
 	case o.Kind == work.Read || o.Err != nil:
 		w.Finish(o, nil)
 	case o.Kind == work.WriteNotify:
-		o.MoveTo(&w.notices, wire.AwaitNotice)
+		if o.MoveTo(&w.notices, wire.AwaitNotice); o.Level != work.Delivered {
+			w.loose.add(o.Target.Key, w.ackSeq+1, w.acked)
+		}
 	case o.Remote.Counted:
 		o.Stage = wire.AwaitTally
 	case !o.Packets && w.Limits.WriteDelivers:

@@ -58,7 +58,8 @@ func (w *Wire) written(o *wire.Op) {
 	if o.Level != work.Delivered {
 		// An adapter's own write is never refused: its region stays until this side has let go.
 		if w.Limits.Refuses || o.Packets || o.Kind == work.WriteNotify || o.Remote.Counted {
-			w.loose.add(o, w.ackSeq+1, w.acked)
+			w.loose.add(o.Target.Key, w.ackSeq+1, w.acked)
+			w.loose.sent(o.Born)
 		}
 		if w.Relied = w.Sent; o.Kind == work.Write {
 			w.Relied++ // the next packet vouches for it
@@ -93,13 +94,13 @@ func (w *Wire) gotAck(p *packet.Packet) {
 // completed at Sent are a loss.
 func (w *Wire) gotRefuse(key uint32, v memory.Verdict) {
 	err := refused(v)
-	if l := w.loose.take(key); l.seq > w.acked {
+	if l := w.loose.take(key); l.seq > w.acked && l.last != 0 {
 		w.LoseSent(l.first, l.last, err)
 	}
 	for o := range w.All() {
 		if !o.Kind.Writes() || o.Target.Key != key || o.Stage == wire.Queued || o.Stage == wire.Finished {
 			continue
-		} else if o.Stage == wire.AwaitAck {
+		} else if o.Stage == wire.AwaitAck || o.Stage == wire.AwaitNotice {
 			w.Finish(o, err)
 		} else if o.Err == nil {
 			o.Err = err
@@ -108,7 +109,7 @@ func (w *Wire) gotRefuse(key uint32, v memory.Verdict) {
 	w.Wake()
 }
 
-// looseWrites are the writes that have completed at Sent and that the peer may yet refuse, by
+// looseWrites are the writes at Sent that the peer may yet refuse, by
 // region. What announces them waits until it has not.
 type looseWrites struct {
 	key uint32 // the region last written, which needs no map
@@ -119,11 +120,11 @@ type looseWrites struct {
 
 type loose struct {
 	seq         uint64 // the acknowledgement that covers them
-	first, last uint64 // their births
+	first, last uint64 // the births of those that have completed, or 0
 }
 
-func (w *looseWrites) add(o *wire.Op, seq, acked uint64) {
-	if key := o.Target.Key; key != w.key {
+func (w *looseWrites) add(key uint32, seq, acked uint64) {
+	if key != w.key {
 		if w.seq > acked {
 			queue.Put(&w.others, w.key, w.loose)
 			w.otherSeq = w.seq
@@ -131,9 +132,16 @@ func (w *looseWrites) add(o *wire.Op, seq, acked uint64) {
 		w.key, w.loose = key, w.others[key]
 	}
 	if w.seq <= acked {
-		w.first = o.Born
+		w.loose = loose{}
 	}
-	w.seq, w.last = seq, o.Born
+	w.seq = seq
+}
+
+// sent follows add, for a write that completes now.
+func (w *looseWrites) sent(born uint64) {
+	if w.last = max(w.last, born); w.first == 0 || born < w.first {
+		w.first = born
+	}
 }
 
 // besides returns the acknowledgement that covers the writes to all regions but one. What is
