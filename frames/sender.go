@@ -335,7 +335,7 @@ func (s *Sender) outwait() {
 // progress returns the number of connections so far, and how far the present one has got.
 func (s *Sender) progress() (connects, progress uint64) {
 	s.mu.Lock()
-	conn, connects := s.conn, uint64(s.stats.Connects)
+	conn, connects := s.conn, s.stats.Connects
 	s.mu.Unlock()
 	if conn == nil {
 		return connects, 0

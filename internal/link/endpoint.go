@@ -20,6 +20,7 @@ const (
 	// endpointDepth is the number of receives that may be posted on an endpoint.
 	endpointDepth = 1 << 17
 	maxHotLinks   = 8
+	maxOwing      = 1 << 14
 )
 
 // Endpoint is a worker with links to any number of peers.
@@ -38,7 +39,7 @@ type Endpoint struct {
 	// The rest is guarded by the engine's lock.
 	peers map[netip.AddrPort]weak.Pointer[Peer]
 	lives map[uint64]weak.Pointer[Peer] // by id: the Peer that an endpoint's messages are from
-	owing map[*Peer]struct{}            // named peers that have a loss to report, and must not be forgotten
+	owing map[netip.AddrPort]*wire.Loss // what named peers have yet to report, even if nobody holds them
 	seeking
 	serial uint64 // links so far
 	lost   error  // the first link that ended with something unconfirmed

@@ -39,7 +39,10 @@ func (e *Endpoint) Peer(addr string) (*Peer, error) {
 			if p == nil {
 				p = e.newPeer(a, false)
 			}
-			p.named = true
+			if p.named = true; p.loss == nil {
+				p.loss = e.owing[a]
+				p.enliven()
+			}
 			return p, nil
 		}
 	}

@@ -25,10 +25,10 @@ type Peer struct {
 	addr     netip.AddrPort
 
 	// Guarded by the engine's lock.
-	live   *link   // link, while nothing stands between an operation and it
-	link   *link   // the one that its operations use, or last used
-	links  []*link // all that have not ended
-	loss   wire.Loss
+	live   *link      // link, while nothing stands between an operation and it
+	link   *link      // the one that its operations use, or last used
+	links  []*link    // all that have not ended
+	loss   *wire.Loss // or nil
 	ctx    context.Context
 	endCtx context.CancelCauseFunc // the first link's, if ctx was asked for before it
 	taker  handshake.Identity      // the peer's link that took this side's last dial, and dropped any of its own
@@ -70,17 +70,23 @@ func (p *Peer) use(k work.Kind) (l *link, err error) {
 }
 
 func (p *Peer) enliven() {
-	if p.live = nil; p.link != nil && p.link.state == open && p.alias == nil && p.endpoint.refusal == nil && !p.loss.Pending() {
+	if p.live = nil; p.link != nil && p.link.state == open && p.alias == nil && p.endpoint.refusal == nil && p.loss == nil {
 		p.live = p.link
 	}
 }
 
 // takeLoss returns, once, what an earlier link has lost without the program's knowing.
 func (p *Peer) takeLoss() error {
-	if delete(p.endpoint.owing, p); !p.loss.Pending() {
+	loss := p.loss
+	if loss == nil {
 		return nil
+	} else if p.loss = nil; p.endpoint.owing[p.addr] == loss {
+		delete(p.endpoint.owing, p.addr)
 	}
-	return p.loss.Take()
+	if loss.Pending() {
+		return loss.Take()
+	}
+	return nil
 }
 
 // refuse fails the receives that have been waiting for a link which is no longer open.
@@ -114,9 +120,15 @@ func (p *Peer) ended(l *link) {
 		next.Fail(loss.Take())
 		return
 	}
-	p.loss, p.live = *loss, nil
-	if p.named {
-		queue.Put(&p.endpoint.owing, p, struct{}{})
+	p.loss, p.live = new(*loss), nil
+	if e := p.endpoint; p.named {
+		for other := range e.owing {
+			if len(e.owing) < maxOwing {
+				break
+			}
+			delete(e.owing, other)
+		}
+		queue.Put(&e.owing, p.addr, p.loss)
 	}
 }
 

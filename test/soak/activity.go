@@ -42,9 +42,15 @@ func (a *activity) do(ops ...weft.Op) (done []weft.Completion, err error) {
 	} else if done, err = a.post(ops, cancel, delay); err != nil {
 		return nil, err
 	}
-	if cancel && withdrawn(done[len(done)-1].Err) {
+	switch last, op := &done[len(done)-1], ops[len(ops)-1]; {
+	case !cancel || !cancelled(last.Err):
+	case !strings.Contains(last.Err.Error(), "unknown") || op.Kind == weft.OpRead:
 		done = done[:len(done)-1]
 		totals.Withdrawn.Add(1)
+	case op.Kind == weft.OpWrite: // what is left of the first try must not land on later writes
+		*last = a.path.call(a.ctx, op)
+	default: // the model cannot tell what has happened
+		a.path.Abort()
 	}
 	for i, c := range done {
 		if c.Err != nil {
@@ -70,10 +76,6 @@ func (a *activity) insist(op weft.Op) (weft.Completion, error) {
 			return done[0], nil
 		}
 	}
-}
-
-func withdrawn(err error) bool {
-	return cancelled(err) && !strings.Contains(err.Error(), "unknown")
 }
 
 func cancelled(err error) bool {

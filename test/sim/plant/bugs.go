@@ -32,7 +32,7 @@ var bugs = []bug{
 	{"notice-not-held", "internal/wire/native/access.go", // a notice does not wait to hear whether earlier writes were refused
 		"\tcase o.Seq > w.acked:\n\t\treturn false\n", ""},
 	{"loss-not-carried", "internal/link/peer.go", // a Peer connects again without a word of what was lost
-		"p.loss, p.live = *loss, nil", "p.live = nil"},
+		"p.loss, p.live = new(*loss), nil", "p.live = nil"},
 	{"strays-not-awaited", "internal/wire/native/stray.go", // a new connection does not wait for the old one to be shut
 		"\treturn held\n", "\treturn held && false\n"},
 	{"abort-does-not-reset", "internal/wire/port.go", // the socket goes on sending after Abort
