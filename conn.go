@@ -139,7 +139,7 @@ func (c *Conn) Context() context.Context { return c.l.Context() }
 
 // Progress returns a number that grows while this side's operations get on, also when
 // their bytes only creep through a long queue. It is for time limits that count from the
-// last progress: compare two readings that are at least Config.PeerTimeout/5 apart.
+// last progress: compare two readings that are at least a round trip and 0.2 s apart.
 func (c *Conn) Progress() uint64 { return c.l.Progress() }
 
 // Close delivers what was sent, finishes what was posted and ends the connection.

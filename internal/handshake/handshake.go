@@ -27,7 +27,6 @@ type Host struct {
 	Choices     []Choice // best first
 	Meeting     Choice   // the provider on which weft programs meet
 	PeerTimeout time.Duration
-	BeatTimeout time.Duration // the peer is asked for ten heartbeats in this time
 	Window      int
 	Logger      *slog.Logger
 	Secret      []byte      // nil: none
@@ -93,9 +92,12 @@ type Options struct {
 	Method Method
 	// Endpoint says that this side is one, and for a dial which.
 	Endpoint *Identity
-	// Reached, if set, is called before a dial says who it is.
-	Reached func()
+	// Reached, if set, is called before a dial says who it is, with its source if it will say that.
+	Reached func(from netip.AddrPort)
 }
+
+// Nobody is an id that no endpoint has. A dial that wants it only learns who is there.
+const Nobody = 1
 
 // OtherError turns away a dial that wants another endpoint than the one with this id.
 type OtherError uint64

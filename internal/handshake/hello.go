@@ -2,7 +2,6 @@ package handshake
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"net/netip"
 	"strings"
@@ -43,6 +42,11 @@ const (
 )
 
 func preambleData() []byte { return append([]byte(preamble), version) }
+
+// answersWant, in the byte after a listener's version, says that it turns away a dial that wants another.
+const answersWant = 1
+
+func replyData() []byte { return append(preambleData(), answersWant) }
 
 func isWeft(data []byte) bool {
 	return len(data) > len(preamble) && bytes.HasPrefix(data, []byte(preamble)) && data[len(preamble)] > 0
@@ -114,7 +118,7 @@ type verdict struct {
 }
 
 func (h *Host) hello(data []byte) *hello {
-	m := &hello{Domain: h.ID, Token: memory.Random() | 1, TimeoutMS: max(cmp.Or(h.BeatTimeout, h.PeerTimeout).Milliseconds(), 1),
+	m := &hello{Domain: h.ID, Token: memory.Random() | 1, TimeoutMS: max(h.PeerTimeout.Milliseconds(), 1),
 		Window: h.Window, Notices: inbox.Notices, Data: data, Nonce: h.nonce()}
 	for _, c := range h.Choices {
 		if c.Err == nil {

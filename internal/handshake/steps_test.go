@@ -34,6 +34,7 @@ func Facts(t *testing.T) (facts []string) {
 	add := func(format string, args ...any) { facts = append(facts, fmt.Sprintf(format, args...)) }
 	add("number probe size = %d", probeSize)
 	add("preamble %q", preambleData())
+	add("preamble reply %q", replyData())
 	for _, reason := range []string{rejectWire + Weft.String(), rejectWire + Plain.String(), rejectWire + Libfabric.String(),
 		rejectNotConn, rejectNotEndpoint, rejectBusy, rejectCrossed, rejectOther} {
 		add("rejection %q", reason)

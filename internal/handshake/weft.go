@@ -38,12 +38,14 @@ func (weftMethod) dial(ctx context.Context, h *Host, addr string, o Options) (*T
 		qp.Close()
 		return nil, errs.New(errs.ErrWire, "dial with ConnConfig.Wire set to WirePlain",
 			"wire mismatch: the peer speaks plain iWARP, not weft's wire")
+	} else if rest := answer[len(preamble)+1:]; o.Endpoint != nil && o.Endpoint.Want == Nobody && (len(rest) == 0 || rest[0]&answersWant == 0) {
+		qp.Close()
+		return nil, errors.ErrUnsupported // it would take the question for a connection
 	}
 	if o.Endpoint != nil {
-		o.Endpoint.From = AddrPort(qp.Info().Local)
-	}
-	if o.Reached != nil {
-		o.Reached()
+		if o.Endpoint.From = AddrPort(qp.Info().Local); o.Reached != nil {
+			o.Reached(o.Endpoint.From)
+		}
 	}
 	var g *greeting
 	if err = ctx.Err(); err == nil {
@@ -131,7 +133,7 @@ func (weftMethod) serve(ln *Listener, req provider.Request, _ Choice, _ []Passed
 func (ln *Listener) greet(ctx context.Context, req provider.Request) (*greeting, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	qp, err := req.Accept(ctx, preambleData())
+	qp, err := req.Accept(ctx, replyData())
 	if err != nil {
 		return nil, err
 	}

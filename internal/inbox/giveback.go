@@ -10,8 +10,8 @@ import (
 
 // A message that is arriving can be taken from its receive, and nothing is lost: it goes on to
 // memory of its own, and waits for another. That is done when the receive is cancelled, and
-// when a slow sender holds a receive from anyone for which others' messages are waiting. Such
-// receives then pass that sender over until the message is whole.
+// when a slow sender holds a receive from anyone for which others' messages are waiting. Receives
+// from anyone then pass that sender over until the message is whole.
 const (
 	slowTick = 50 * time.Millisecond
 	// A message is slow if it will take slowTicks more, at less than fastBytes a tick. Above that
@@ -40,6 +40,9 @@ func (s *Sender) giveBack(m *Message, cause error) (finishing bool) {
 	} else if s.tied(m) {
 		return true
 	}
+	if !s.Ordered() && m.receive.want.From == nil { // or a loop with a short deadline would match nothing else
+		s.aside = append(s.aside, m)
+	}
 	s.detach(m).Fail(cause)
 	s.route(m, true)
 	return false
@@ -55,13 +58,11 @@ func (s *Sender) detach(m *Message) *Receive {
 	r := m.receive
 	m.receive, r.msg = nil, nil
 	if !m.spilled {
-		from, old := r.Buf, m.pooled
-		if m.buffered != nil {
-			from = m.buffered
-		}
+		head, old := m.buffered, m.pooled
 		m.spilled, m.pooled = true, getBuffer(m.size)
 		m.buffered = (*m.pooled)[:m.size]
-		copy(m.buffered, from[:max(m.got, m.Fetched)])
+		copy(m.buffered, r.Buf[:max(m.got, m.Fetched)])
+		copy(m.buffered[:m.got], head)
 		if s.wire.Moved(m); old != nil {
 			putBuffer(old)
 		}

@@ -133,16 +133,19 @@ func (x *matcher) unwait(m *Message) {
 	}
 }
 
+// unfile empties the index of messages.
+func (x *matcher) unfile() {
+	for w := x.waiting.First(); w != nil && w.filed != nil; w = w.node.Next() {
+		x.byTag.Remove(&w.filed)
+	}
+}
+
 // rewait puts a message back in its place among those that wait.
 func (x *matcher) rewait(m *Message) {
 	var after *queue.Node[Message]
-	for w := x.waiting.First(); w != nil && (w.filed != nil || w.arrival < m.arrival); w = w.node.Next() {
-		if w.filed != nil {
-			x.byTag.Remove(&w.filed)
-		}
-		if w.arrival < m.arrival {
-			after = &w.node
-		}
+	for w := x.waiting.First(); w != nil && w.arrival < m.arrival; w = w.node.Next() {
+		after = &w.node
 	}
+	x.unfile()
 	x.waiting.Insert(&m.node, after)
 }

@@ -76,8 +76,12 @@ func (s *Sender) Join(in *Inbox, peer *work.Peer, a *work.Account, src *progress
 	return nil
 }
 
-// Become says whose the messages are, before the first.
+// Become says whose the messages are.
 func (s *Sender) Become(peer *work.Peer) {
+	if s.Used() {
+		s.in.unfile()
+		defer s.rematch()
+	}
 	s.peer.Connections--
 	s.peer = peer
 	peer.Connections++

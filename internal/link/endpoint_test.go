@@ -173,3 +173,17 @@ func TestAPeersStatsCoverALinkThatHasBeenSucceeded(t *testing.T) {
 		t.Errorf("it has received %+v", got)
 	}
 }
+
+func TestAReceiveIsCancelledWhenItsBodyHasPassedItsHead(t *testing.T) {
+	h := newBench(t, nil).hub(native.Protocol{})
+	defer h.end()
+	qp := newScriptQP()
+	l := h.admit(101, qp, termsOf(qp))
+	l.feed(pk(packet.Start, 1, 1000, 10), 0)
+	l.feed(pk(packet.Head, 0), 4)
+	h.b.post(h, work.Request{Kind: work.Recv, Buf: h.b.buffer(1000)})
+	l.feed(pk(packet.Fill, 1, 10), 500)
+	if h.b.cq.Cancel(1); h.b.completions(1) != 1 || l.cause() != nil {
+		t.Errorf("the receive gave %+v, and the link %v", h.b.done[1], l.cause())
+	}
+}

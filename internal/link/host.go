@@ -40,7 +40,6 @@ var ErrHostClosed = errs.New(net.ErrClosed, "", "the domain is closed")
 // Init readies the host.
 func (h *Host) Init() {
 	h.env.Regions, h.env.Logger, h.env.CloseTimeout = h.Regions, h.Logger, h.CloseTimeout
-	h.BeatTimeout = min(h.PeerTimeout, max(2*h.CloseTimeout, time.Second)) // closing hears of progress by heartbeats
 	h.Failed, h.workers = h.ledger.Fail, map[*worker]struct{}{}
 }
 

@@ -1,10 +1,12 @@
 package link
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"net/netip"
 	"runtime"
+	"slices"
 	"weak"
 
 	"github.com/weft/weft/internal/errs"
@@ -19,12 +21,14 @@ import (
 // The first Peer to meet an endpoint is its home, from which all its messages come. Others that
 // turn out to reach the same endpoint are aliases, whose receives take the home's messages.
 type identity struct {
-	named  bool
-	hidden bool   // its address may be another's
-	life   uint64 // the id of the endpoint last met
-	alias  *Peer  // that endpoint's home, if it is another Peer
-	open   int    // the open links whose home this is
-	forget runtime.Cleanup
+	named   bool
+	hidden  bool    // its address may be another's
+	life    uint64  // the id of the endpoint last met
+	alias   *Peer   // that endpoint's home, if it is another Peer
+	aliases []*Peer // those whose home this is
+	wasHome bool    // to some link, in this life
+	open    int     // the open links whose home this is
+	forget  runtime.Cleanup
 	sought
 }
 
@@ -95,54 +99,88 @@ func (p *Peer) forgetLater() {
 	}, weak.Make(p.endpoint))
 }
 
-// peerFor returns the Peer that is to take a dial.
-func (e *Endpoint) peerFor(c wire.Caller) *Peer {
+// peerFor returns the Peer that is to take a dial, and whether that may send on it. A named one
+// sends only to its address, since any peer can claim an id.
+func (e *Endpoint) peerFor(c wire.Caller) (p *Peer, sends bool) {
 	at := e.peers[c.Addr].Value()
 	if at != nil && !c.Hidden {
 		if at.named || at.life == c.ID {
-			return at
+			return at, true
 		} else if at.link != nil {
 			at.link.probe() // it is likely to be a predecessor's
 		}
 	}
-	p := e.lives[c.ID].Value()
-	if p == nil {
-		p = e.newPeer(c.Addr, c.Hidden)
-		p.named = c.Anonymous
-		p.meet(c.ID)
+	if p = e.lives[c.ID].Value(); p != nil {
+		return p, !p.named
 	}
-	return p
+	p = e.newPeer(c.Addr, c.Hidden)
+	p.named = c.Anonymous
+	p.meet(c.ID)
+	return p, true
 }
 
 // meet notes the id of the endpoint that p has reached.
 func (p *Peer) meet(id uint64) {
-	e, was := p.endpoint, p.home()
+	e, was := p.endpoint, p.alias
 	if id != p.life {
-		if e.lives[p.life].Value() == p {
-			delete(e.lives, p.life)
-		}
-		p.life = id
+		p.leave()
+		p.life, p.wasHome = id, false
 		p.forgetLater()
 	}
 	if !e.protocol.Unique() {
 		return
+	} else if was != nil {
+		was.aliases = slices.DeleteFunc(was.aliases, func(a *Peer) bool { return a == p })
 	}
-	if p.alias = e.lives[id].Value(); p.alias == nil {
+	switch home := e.lives[id].Value(); home {
+	case nil:
 		queue.Put(&e.lives, id, weak.Make(p))
-	} else if p.alias == p {
+		fallthrough
+	case p:
 		p.alias = nil
+	default:
+		p.alias, home.aliases = home, append(home.aliases, p)
 	}
-	if p.enliven(); p.home() != was {
+	if p.enliven(); p.alias != was {
 		e.inbox.Rename(p.base(), p.home().base())
 	}
 }
 
+// leave precedes a new life at p's address. The last may live on under other names, and one of
+// those is then its home.
+func (p *Peer) leave() {
+	if e := p.endpoint; e.lives[p.life].Value() == p {
+		delete(e.lives, p.life)
+	}
+	for _, l := range slices.Clone(p.links) {
+		if l.home != nil {
+			l.Fail(errRestarted)
+		}
+	}
+	for _, a := range slices.Clone(p.aliases) {
+		a.meet(a.life)
+		for _, l := range a.links {
+			if l.home == p {
+				l.settle(a.home())
+			}
+		}
+	}
+}
+
+// settle says whose l's messages are.
+func (l *link) settle(home *Peer) {
+	if l.state == open {
+		if home.open++; l.home != nil {
+			l.home.open--
+		}
+	}
+	l.home, home.wasHome = home, true
+	l.port.Inbox.Become(home.base())
+}
+
 // home returns the Peer that p's messages are from.
 func (p *Peer) home() *Peer {
-	if p.alias != nil && p.alias.life == p.life {
-		return p.alias
-	}
-	return p
+	return cmp.Or(p.alias, p)
 }
 
 // lane tells the peer which of this side's names for it a link belongs to.

@@ -80,7 +80,7 @@ func (l *link) attach(t *handshake.Terms) {
 	}
 	a.Fold()
 	h.Logger.Debug("weft: connected", "peer", a.Peer, "provider", a.Provider, "again", again)
-	l.port.Source.Start(t.QP, t.Lifeline, h.PeerTimeout, min(t.PeerTimeout, h.BeatTimeout))
+	l.port.Source.Start(t.QP, t.Lifeline, h.PeerTimeout, t.PeerTimeout)
 }
 
 // close takes the lock, and delivers what was sent and ends the link, or says what it could not.

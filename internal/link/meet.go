@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -23,7 +24,12 @@ type joining struct {
 	mine, theirs handshake.Identity
 	cancelDial   context.CancelFunc // set while its own dial may still give it a queue pair
 	reached      bool               // the peer may have heard of that dial
+	from         netip.Addr         // where it came from, if it has said so
+	mute         bool               // no operation may use it
 }
+
+// beside is the lane of a link that is not the one its Peer uses.
+const beside = "beside"
 
 var (
 	errRestarted = errs.New(errs.ErrPeerLost, "", "peer lost: it has restarted")
@@ -65,7 +71,7 @@ func (p *Peer) connect() (*link, error) {
 		return prior, nil
 	}
 	for _, l := range p.links {
-		if l.state == open && l.home != nil && l.theirs.ID != e.id && (prior == nil || prior.state.ended()) {
+		if l.state == open && l.home != nil && !l.mute && (prior == nil || prior.state.ended()) {
 			p.link, p.ctx = l, l.ctx
 			return l, nil
 		}
@@ -98,6 +104,9 @@ func (p *Peer) connect() (*link, error) {
 			t.Close()
 		case l.cancelDial == nil:
 		case err != nil:
+			if _, gone := errors.AsType[handshake.OtherError](err); gone && !p.named && e.peers[p.addr].Value() == p {
+				delete(e.peers, p.addr) // so that naming the address does not name p
+			}
 			p.slow(maxBackoff)
 			l.Fail(errs.New(nil, "", "cannot connect: %w", err))
 		default:
@@ -116,10 +125,10 @@ func (e *Endpoint) dial(ctx context.Context, l *link, me handshake.Identity) (t 
 	ctx, cancel := context.WithTimeout(ctx, e.dialTimeout+max(delay, 0))
 	defer cancel()
 	o := e.opts
-	o.Reached = func() {
+	o.Reached = func(from netip.AddrPort) {
 		e.engine.Lock()
 		defer e.engine.Unlock()
-		l.reached = true
+		l.reached, l.from = true, from.Addr()
 	}
 	for err = handshake.ErrCrossed; errors.Is(err, handshake.ErrCrossed); delay = maxBackoff / 4 {
 		select {
@@ -144,12 +153,10 @@ func (e *Endpoint) join(l *link, t *handshake.Terms) {
 	}
 	p := l.peer
 	l.theirs, p.retryAt, p.joinedAt, p.done = *t.Endpoint, 0, wait.Now(), p.accomplished()
-	p.meet(l.theirs.ID)
-	if l.home = p.home(); l.state == open {
-		l.home.open++
+	if p.meet(l.theirs.ID); !p.home().wasHome {
+		e.newcomers++
 	}
-	l.port.Inbox.Become(l.home.base())
-	e.joins++
+	l.settle(p.home())
 	e.wg.Add(1) // until it has Stopped
 	l.attach(t)
 }
@@ -191,31 +198,34 @@ func (e *Endpoint) accept(c *handshake.Candidate) {
 
 // linkFor returns the link that a peer's dial is to serve.
 func (e *Endpoint) linkFor(c wire.Caller) (l *link, err error) {
-	p := e.peerFor(c)
-	if c.Rank == 0 { // its own dial, whose other end only receives
-		return p.newLink("itself")
-	} else if c.Serial != 0 && c.Serial == p.taker.Serial && c.ID == p.taker.ID { // it may come even after the winner has ended
-		return nil, handshake.ErrCrossed
-	}
-	for _, old := range slices.Clone(p.links) {
-		switch old.port.Source.Drain(); { // it may be found to have ended
-		case old.cancelDial != nil:
-		case old.theirs.ID != c.ID:
-			old.Fail(errRestarted)
-		case old.theirs.Lane == c.Lane && old.theirs.Serial < c.Serial:
-			old.Fail(errReplaced)
+	if c.Hidden && c.Rank < 0 { // it will drop this dial if it gets one at its own view of its address
+		if p := e.peers[netip.AddrPortFrom(c.From.Addr(), c.Port)].Value(); p != nil && p.link != nil && p.link.cancelDial != nil && p.link.reached {
+			return nil, handshake.ErrCrossed
 		}
 	}
+	p, sends := e.peerFor(c)
+	if c.Serial != 0 && c.Serial == p.taker.Serial && c.ID == p.taker.ID && c.Rank != 0 { // it may come even after the winner has ended
+		return nil, handshake.ErrCrossed
+	}
+	if sends = sends && c.Rank != 0; c.Rank != 0 { // the other end of its own dial only receives
+		p.makeWay(c, sends)
+	}
 	switch old := p.link; {
+	case !sends:
+		l, err = p.newLink(beside)
 	case old == nil || old.state.ended():
 		l, err = p.succeed()
+	case old.cancelDial != nil && old.reached && c.Lane != "" && c.Lane != netip.AddrPortFrom(old.from, e.local.Port()).String():
+		l, err = p.newLink(beside) // the caller takes this side's dial for another Peer's, and may have accepted it
 	case old.cancelDial != nil && old.reached && c.Rank < 0:
 		return nil, handshake.ErrCrossed
 	case old.cancelDial != nil:
 		old.cancelDial()
 		old.cancelDial, l = nil, old
 	case old.theirs.Lane != c.Lane:
-		l, err = p.newLink("beside " + p.addr.String())
+		l, err = p.newLink(beside)
+	case old.theirs.Serial < c.Serial: // it has no lanes, and may still be using the old one
+		l, err = p.succeed()
 	default:
 		// On a wire with no serials it may have restarted with the same id. Then the probe
 		// ends the old link, and it dials again.
@@ -223,9 +233,22 @@ func (e *Endpoint) linkFor(c wire.Caller) (l *link, err error) {
 		return nil, handshake.ErrCrossed
 	}
 	if err == nil {
-		l.theirs = c.Identity
+		l.theirs, l.mute = c.Identity, !sends
 	}
 	return l, err
+}
+
+// makeWay ends the links that a dial shows to be dead.
+func (p *Peer) makeWay(c wire.Caller, sends bool) {
+	for _, old := range slices.Clone(p.links) {
+		switch old.port.Source.Drain(); { // it may be found to have ended
+		case old.cancelDial != nil || !sends && !old.mute:
+		case old.theirs.ID != c.ID:
+			old.Fail(errRestarted)
+		case old.theirs.Lane == c.Lane && c.Lane != "" && old.theirs.Serial < c.Serial:
+			old.Fail(errReplaced)
+		}
+	}
 }
 
 // probe has a link end soon if the far end has forgotten it.

@@ -41,9 +41,10 @@ func (p *Peer) accomplished() (n uint64) {
 func (p *Peer) dropped(l *link) {
 	l.port.Account.Fold()
 	useful := p.accomplished() != p.done || l.port.Inbox.Used()
+	oneWay := l.port.Relied > 0 && l.port.Lost() == nil && !l.endKnown // all was taken, and no answer awaited
 	switch {
 	case l.state != failed, wait.Now()-p.joinedAt >= maxBackoff,
-		useful && l.port.Cause == errs.ErrPeerClosed: //nolint:errorlint // this very value
+		(useful || oneWay) && l.port.Cause == errs.ErrPeerClosed: //nolint:errorlint // this very value
 		p.backoff, p.retryAt = 0, 0
 	case useful:
 		p.slow(usefulBackoff)

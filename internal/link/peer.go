@@ -58,7 +58,9 @@ func (p *Peer) use(k work.Kind) (l *link, err error) {
 	if p.endpoint.refusal != nil {
 		err = p.endpoint.refusal
 	} else if err = p.takeLoss(); err == nil {
-		l, err = p.connect()
+		if l, err = p.borrow(); l == nil && err == nil {
+			l, err = p.connect()
+		}
 	}
 	if err != nil {
 		a := work.Account{Total: &p.Peer.Stats, Ledger: &p.endpoint.host.ledger, Peer: p.addr.String()}
@@ -67,6 +69,22 @@ func (p *Peer) use(k work.Kind) (l *link, err error) {
 	p.enliven()
 	l.port.Source.Displace()
 	return l, nil
+}
+
+// borrow returns an alias's link to a learned peer that has none open, or a loss on one. Its own
+// address may lead nowhere.
+func (p *Peer) borrow() (*link, error) {
+	if p.named || p.link != nil && !p.link.state.ended() {
+		return nil, nil
+	}
+	for _, a := range p.aliases {
+		if err := a.takeLoss(); err != nil {
+			return nil, err
+		} else if l := a.link; l != nil && l.state == open && l.home == p {
+			return l, nil
+		}
+	}
+	return nil, nil
 }
 
 func (p *Peer) enliven() {

@@ -237,7 +237,7 @@ func (h *hub) called(port uint16, rank int, id, serial uint64) (line, error) {
 	h.engine.Lock()
 	defer h.engine.Leave(nil)
 	l, err := h.linkFor(wire.Caller{Addr: netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port), Rank: rank,
-		Identity: handshake.Identity{ID: id, Serial: serial}})
+		Identity: handshake.Identity{ID: id, Serial: serial, Lane: map[bool]string{true: "lane"}[serial > 0]}})
 	if err == nil {
 		h.lines = append(h.lines, line{link: l})
 	}

@@ -1,8 +1,10 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/weft/weft/internal/handshake"
@@ -13,25 +15,31 @@ import (
 // another of its addresses. So when a message that the receive could take is waiting, the named
 // address is asked who it is, by a dial that wants nobody.
 const (
-	seekTick   = 100 * time.Millisecond
-	maxAskRest = 30 * time.Second
-	maxAsking  = 16
-	nobody     = 1 // no endpoint has this id
+	seekTick  = 100 * time.Millisecond
+	maxAsking = 64
+	// An address is asked again once a new endpoint has connected, after a rest that doubles up to
+	// maxAskRest; or if it gave no answer, after askAgain at the latest.
+	maxAskRest = time.Second
+	askAgain   = 30 * time.Second
 )
 
 // seeking is an endpoint's part in this.
 type seeking struct {
 	seekTimer *time.Timer
 	asking    int
-	joins     uint64 // links that have connected
+	newcomers uint64 // endpoints that have connected
 }
 
 // sought is a peer's.
 type sought struct {
-	beingAsked bool
-	answeredAt uint64 // joins, when it was last asked and answered
-	askAt      time.Duration
-	askRest    time.Duration
+	beingAsked, answered bool
+	newcomers            uint64 // the endpoint's, when it was last asked
+	askedAt, askRest     time.Duration
+}
+
+func (s *sought) due(newcomers uint64) bool {
+	rested := wait.Now() - s.askedAt
+	return !s.beingAsked && rested >= s.askRest && (s.newcomers != newcomers || !s.answered && rested >= askAgain)
 }
 
 // seek follows a receive that waits for a peer which has no link.
@@ -47,36 +55,37 @@ func (e *Endpoint) look() {
 	if e.seekTimer = nil; e.refusal != nil {
 		return
 	}
-	now := wait.Now()
+	var due []*Peer
 	for r := range e.inbox.Receives() {
-		p := PeerOf(r.Asker())
-		if p == nil || p.link != nil || p.home().open > 0 {
-			continue
+		if p := PeerOf(r.Asker()); p != nil && p.link == nil && p.home().open == 0 {
+			if e.seek(); p.due(e.newcomers) && e.inbox.Near(r) {
+				due = append(due, p)
+			}
 		}
-		if e.seek(); !p.beingAsked && e.asking < maxAsking && p.answeredAt != e.joins && now >= p.askAt && e.inbox.Near(r) {
+	}
+	slices.SortStableFunc(due, func(p, q *Peer) int { return cmp.Compare(p.askedAt, q.askedAt) })
+	for _, p := range due {
+		if e.asking < maxAsking && !p.beingAsked {
 			e.ask(p)
 		}
 	}
 }
 
 func (e *Endpoint) ask(p *Peer) {
-	p.beingAsked, e.asking = true, e.asking+1
-	joins, me := e.joins, handshake.Identity{ID: e.id, Port: e.local.Port(), Window: e.host.Window, Lane: "asking", Want: nobody}
+	p.beingAsked, p.newcomers, e.asking = true, e.newcomers, e.asking+1
+	me := handshake.Identity{ID: e.id, Port: e.local.Port(), Window: e.host.Window, Want: handshake.Nobody}
 	e.wg.Go(func() {
 		ctx, cancel := context.WithTimeout(e.ctx, e.dialTimeout)
 		defer cancel()
 		t, err := e.protocol.Dial(ctx, &e.host.Host, p.addr, e.opts, me)
-		id, _ := errors.AsType[handshake.OtherError](err)
-		if err == nil { // it knows nothing of Want
-			id = handshake.OtherError(t.Endpoint.ID)
+		if err == nil {
 			t.Close()
 		}
+		id, _ := errors.AsType[handshake.OtherError](err)
 		e.engine.Lock()
 		defer e.engine.Leave(nil)
-		if p.beingAsked, e.asking = false, e.asking-1; id == 0 {
-			p.askRest = min(2*p.askRest+seekTick, maxAskRest)
-			p.askAt = wait.Now() + p.askRest
-		} else if p.answeredAt, p.askRest = joins, 0; p.link == nil {
+		p.beingAsked, p.answered, e.asking = false, id != 0, e.asking-1
+		if p.askedAt, p.askRest = wait.Now(), min(2*p.askRest+seekTick, maxAskRest); p.answered && p.link == nil {
 			p.meet(uint64(id))
 		}
 	})

@@ -82,7 +82,7 @@ func (w *worker) begin(r *inbox.Receive, from *Peer) {
 	case l != nil && l.state == open:
 		l.port.Source.Heat()
 	case from.home().open > 0:
-	case l == nil:
+	case l == nil && !from.home().wasHome:
 		w.endpoint.seek()
 	default:
 		if _, err := from.connect(); err != nil {

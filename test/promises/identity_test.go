@@ -1,6 +1,7 @@
 package promises
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -62,6 +63,72 @@ func TestAnEndpointIsFoundUnderEachAddress(t *testing.T) {
 	e.blocked("a receive", waiting)
 	toA.Abort()
 	e.is("a receive under the second name", e.await(waiting), weft.ErrPeerLost)
+}
+
+func TestAReceiveUnderASecondNameDoesNotWaitForADeadPeer(t *testing.T) {
+	e := overTCP(t)
+	a, b := e.node(), e.node()
+	second := e.peerAt(a, e.proxy(b.Addr().String(), shape{}).addr())
+	e.ok(e.peer(b, a).Send(e.ctx, 1, nil))
+	e.gets(a, weft.Match{From: second, Tag: 1}, second, 1, nil)
+	e.ok(b.Close())
+	for range 2 {
+		if err := e.returns(func() error { return errOf(a.Recv(e.ctx, nil, weft.Match{From: second})) }); err == nil {
+			e.Fatal("it received from nobody")
+		}
+	}
+}
+
+func TestCrossedQuestionsUnderASecondNameAreAnswered(t *testing.T) {
+	e := overTCP(t)
+	da, db := e.open(), e.open()
+	for range scale(40, 8) {
+		nodes := [2]node{e.nodeAt(da, anyPort(), nil), e.nodeAt(db, anyPort(), nil)}
+		names := [2]*weft.Peer{e.peerAt(nodes[0], e.proxy(nodes[1].Addr().String(), shape{}).addr()), e.peer(nodes[1], nodes[0])}
+		e.together(2, func(i int) error {
+			if err := names[i].Send(e.ctx, 1, nil); err != nil {
+				return err
+			}
+			s, err := nodes[i].Recv(e.ctx, nil, weft.Match{Tag: 1})
+			if err != nil {
+				return err
+			}
+			return errors.Join(s.From.Send(e.ctx, 2, nil), errOf(nodes[i].Recv(e.ctx, nil, weft.Match{From: names[i], Tag: 2})))
+		})
+		e.ok(errors.Join(nodes[0].Close(), nodes[1].Close()))
+	}
+}
+
+func TestAnEndpointKeepsItsMessagesWhenOneOfItsNamesMoves(t *testing.T) {
+	e := overTCP(t)
+	a, old, next := e.node(), e.node(), e.node()
+	x := e.proxy(old.Addr().String(), shape{})
+	service, direct := e.peerAt(a, x.addr()), e.peer(a, old)
+	e.asks(service, old)
+	e.asks(direct, old)
+	x.target.Store(new(next.Addr().String()))
+	e.ok(service.Close())
+	e.asks(service, next)
+	e.ok(e.peer(old, a).Send(e.ctx, 2, []byte("from the old one")))
+	e.gets(a, anything, direct, 2, []byte("from the old one"))
+}
+
+func TestAReplyUsesTheConnectionThatItsQuestionCameOn(t *testing.T) {
+	e := overTCP(t)
+	server, client := e.node(), e.node()
+	proxied := e.peerAt(client, e.proxy(server.Addr().String(), shape{}).addr())
+	learned := e.asks(proxied, server)
+	ended := learned.Context()
+	e.ok(proxied.Close())
+	_ = e.gone(ended)
+	if from := e.asks(e.asks(e.peer(server, client), client), server); from != learned {
+		e.Fatalf("the client is now %v", from)
+	}
+	e.ok(learned.Send(e.ctx, 2, nil))
+	e.ok(errOf(client.Recv(e.ctx, nil, weft.Match{Tag: 2})))
+	if n := server.d.Stats().Connects; n != 2 {
+		e.Errorf("%d connections were made", n)
+	}
 }
 
 func TestAPeerThatDropsEachConnectionIsRedialledSlowly(t *testing.T) {

@@ -47,6 +47,7 @@ type shape struct {
 type proxy struct {
 	shape
 	listener net.Listener
+	target   atomic.Pointer[string] // of new connections
 	ctx      context.Context
 	sever    context.CancelFunc // closes every connection, now and later
 	running  sync.WaitGroup
@@ -60,6 +61,7 @@ type proxy struct {
 func (e *env) proxy(target string, s shape) *proxy {
 	e.Helper()
 	x := &proxy{shape: s, listener: e.tcpListener()}
+	x.target.Store(&target)
 	x.ctx, x.sever = context.WithCancel(context.Background())
 	x.running.Go(func() {
 		for {
@@ -67,7 +69,7 @@ func (e *env) proxy(target string, s shape) *proxy {
 			if err != nil {
 				return
 			}
-			x.running.Go(func() { x.serve(c, target) })
+			x.running.Go(func() { x.serve(c, *x.target.Load()) })
 		}
 	})
 	e.Cleanup(x.close)

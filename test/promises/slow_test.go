@@ -2,6 +2,8 @@ package promises
 
 import (
 	"context"
+	"errors"
+	"net"
 	"testing"
 	"time"
 
@@ -78,6 +80,25 @@ func TestACancelledReceiveLosesNothing(t *testing.T) {
 	}
 }
 
+func TestCloseReportsAMessageThatWasGivenBackAndThrownAway(t *testing.T) {
+	e := overTCP(t)
+	p, x := e.proxied(e.open(), e.open(), shape{}, weft.CRCAuto)
+	x.set(stall, toListener, 700*kib)
+	ctx, cancel := context.WithCancel(e.ctx)
+	received := start(func() error { return errOf(p.b.Recv(ctx, make([]byte, mib))) })
+	sent := start(func() error { return p.a.Send(e.ctx, make([]byte, mib)) })
+	e.eventually("the message stalls", x.struck.Load)
+	cancel()
+	e.is("Recv", e.await(received), context.Canceled)
+	closed := start(p.b.Close)
+	e.is("its connection", e.ended(p.b), net.ErrClosed)
+	x.resume()
+	e.ok(e.await(closed))
+	if errors.Join(e.await(sent), p.a.Close()) == nil {
+		e.Error("the sender takes it for delivered")
+	}
+}
+
 func TestAStalledSenderHoldsNoReceiveFromAnyone(t *testing.T) {
 	e := overTCP(t)
 	server, slow, quick := e.node(), e.node(), e.node()
@@ -86,6 +107,12 @@ func TestAStalledSenderHoldsNoReceiveFromAnyone(t *testing.T) {
 	receivers := []func() (weft.Status, error){
 		func() (weft.Status, error) { return server.Recv(e.ctx, buf, anything) },
 		func() (weft.Status, error) { return server.RecvFunc(e.ctx, func(int) []byte { return buf }, anything) },
+		func() (s weft.Status, err error) {
+			for err = context.DeadlineExceeded; errors.Is(err, context.DeadlineExceeded) && e.ctx.Err() == nil; {
+				s, err = server.Recv(e.soon(5*time.Millisecond), buf, anything)
+			}
+			return s, err
+		},
 	}
 	for _, recv := range receivers {
 		takes := func(tag uint64, want []byte) error {

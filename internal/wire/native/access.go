@@ -12,10 +12,14 @@ import (
 	"github.com/weft/weft/internal/work"
 )
 
+// maxReadAhead is how much of longer reads one waits for.
+const maxReadAhead = 512 << 10
+
 // access is the side that asks for writes, reads, atomics, stores and flushes.
 type access struct {
 	notices      queue.List[wire.Op] // writes whose notice waits for credit, or for earlier writes
 	noticeCredit int
+	longestRead  int // since none was under way
 	asked        int // requests that the peer's weft has yet to answer
 	words        int // the atomics and stores among them
 }
@@ -102,12 +106,25 @@ func (w *Wire) way(o *wire.Op) (provider.Target, routeState) {
 	switch {
 	case o.Hosted, o.Kind.Atomic() && (!w.Limits.Atomics || o.Remote.Access&memory.Write == 0):
 	case len(o.Buf) == 0 && !o.Kind.Atomic(): // a queue pair checks no key for an empty transfer
-	case o.Kind == work.Read && o.Off == 0 && w.Stream != nil && w.Stream.Reading()/256 > max(len(o.Buf), 2<<10):
-		// The queue pair's reads are answered in turn, and those ahead are much longer.
+	case o.Kind == work.Read && o.Off == 0 && w.behindLongReads(o):
 	default:
 		return w.route(o)
 	}
 	return provider.Target{}, routeHosted
+}
+
+// behindLongReads reports whether a stream, which answers reads in turn, has much still to come
+// of some that are far longer than o.
+func (w *Wire) behindLongReads(o *wire.Op) bool {
+	if w.Stream == nil {
+		return false
+	}
+	ahead := w.Stream.Reading()
+	if ahead == 0 {
+		w.longestRead = 0
+	}
+	w.longestRead = max(w.longestRead, len(o.Buf))
+	return ahead > maxReadAhead && len(o.Buf) < w.longestRead/4
 }
 
 // move takes a write or read that may begin one step further, or ends an operation that has failed.

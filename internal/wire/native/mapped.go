@@ -105,7 +105,8 @@ func (w *Wire) fetch(o *wire.Op) bool {
 		ok = true
 	}
 	piece := o.Buf[o.Off:min(o.End, o.Off+w.Limits.MaxTransfer)]
-	if ok = ok && w.shared.Copy(provider.Read, piece, provider.Target{Addr: o.Target.Addr + uint64(o.Off), Key: o.Target.Key}); ok {
+	// Fetched would confirm what is to be thrown away.
+	if ok = ok && !w.unreceivable(o.Message) && w.shared.Copy(provider.Read, piece, provider.Target{Addr: o.Target.Addr + uint64(o.Off), Key: o.Target.Key}); ok {
 		w.Queued += len(piece)
 		if o.Advance(len(piece)); o.Off < o.End {
 			return true

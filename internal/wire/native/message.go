@@ -160,7 +160,9 @@ func (w *Wire) abandonSend(o *wire.Op, cause error) {
 	if o.Stage == wire.AwaitFetched {
 		w.hide(o)
 	}
-	if o.Stage != wire.AwaitTaken {
+	if o.Stage == wire.AwaitTaken {
+		w.stray(o)
+	} else {
 		w.reply(packet.Packet{Type: packet.Withdraw, ID: o.ID})
 	}
 	if o.Stage != wire.Moving {
@@ -224,7 +226,7 @@ func (w *Wire) headRoom(off uint64, n int) (b []byte, ok bool) {
 func (w *Wire) gotHead(n int) {
 	m := w.current
 	if got, head := m.Head(); got+n == head {
-		if w.current = nil; w.Inbox.Shut && head == m.Size() && !m.Matched() && !m.Confirmed() {
+		if w.current = nil; head == m.Size() && w.unreceivable(m) {
 			w.discarded()
 		}
 	}
@@ -304,8 +306,16 @@ func (w *Wire) gotFill(o *wire.Op, n int) {
 	if o.Message == nil {
 		o.Off += n
 	} else if o.Advance(n); o.Off >= o.End {
+		if w.unreceivable(o.Message) {
+			w.discarded()
+		}
 		o.Message.Filled()
 	}
+}
+
+// unreceivable reports whether m will be thrown away, though its sender takes it for sent.
+func (w *Wire) unreceivable(m *inbox.Message) bool {
+	return w.Inbox.Shut && !m.Matched() && !m.Confirmed()
 }
 
 func (w *Wire) gotFilled(id uint32) {

@@ -163,6 +163,9 @@ func (w *Wire) Beat() {
 }
 
 func (w *Wire) End(cause error) {
+	if w.tell != nil {
+		w.tell.Stop()
+	}
 	w.Strays.Leave(w.unsettled())
 	w.Port.End(cause)
 	w.routing, w.mapped, w.turns, w.current, w.room = routing{}, mapped{}, turns{}, nil, nil

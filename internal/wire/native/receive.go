@@ -13,7 +13,11 @@ import (
 // Progress pulls packets from the ring, if there is one. Any other queue pair delivers them.
 func (w *Wire) Progress() (provider.Activity, error) {
 	if w.Ring == nil {
-		return w.Proceed(w.QP.Poll())
+		did, err := w.QP.Poll()
+		if did&provider.Heard != 0 && !w.telling {
+			w.tellSoon()
+		}
+		return w.Proceed(did, err)
 	}
 	did := provider.Activity(0)
 	for budget := ring.Size; budget > 0 && (did == 0 || w.More()); did = provider.Moved | provider.Heard {

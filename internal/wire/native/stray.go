@@ -28,11 +28,11 @@ func (w *Wire) fail(o *wire.Op, err error) {
 	w.Finish(o, err)
 }
 
-// stray follows the giving up of an operation that changes the peer's memory.
+// stray follows the giving up of an operation that the peer may yet act on.
 func (w *Wire) stray(o *wire.Op) {
 	if o.Packets || o.Stage == wire.AwaitResult {
 		w.follow()
-	} else if w.Limits.WriteDelivers {
+	} else if w.Limits.WriteDelivers && o.Kind != work.Send {
 		return // all that it will ever do is done
 	}
 	w.strayed = w.need(w.ackSeq + 1)

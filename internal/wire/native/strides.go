@@ -1,6 +1,10 @@
 package native
 
-import "github.com/weft/weft/internal/packet"
+import (
+	"time"
+
+	"github.com/weft/weft/internal/packet"
+)
 
 // Time limits count from the last stride: a piece that has been queued or has left, data that
 // has come for an operation, or the peer's word that data is still reaching it. Behind a long
@@ -11,6 +15,28 @@ type striding struct {
 	told, counted uint64 // inbound, at the last Credit sent and the last Strides
 	news          uint64 // strides that are the peer's doing
 	marked        uint64
+	telling       bool // tell is running
+	tell          *time.Timer
+}
+
+// tellEvery is how soon the peer hears that its data is arriving.
+const tellEvery = 100 * time.Millisecond
+
+// tellSoon follows a poll that has heard something.
+func (w *Wire) tellSoon() {
+	if w.telling = w.inbound() != w.told; !w.telling {
+		return
+	} else if w.tell != nil {
+		w.tell.Reset(tellEvery)
+		return
+	}
+	w.tell = time.AfterFunc(tellEvery, func() {
+		w.locked(func() {
+			if w.telling = false; w.inbound() != w.told {
+				w.Freed()
+			}
+		})
+	})
 }
 
 // inbound returns a number that grows as anything but heartbeats arrives.

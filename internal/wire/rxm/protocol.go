@@ -106,7 +106,7 @@ func (p *Protocol) remember(addr netip.AddrPort, eager int) {
 
 func (p *Protocol) Dial(ctx context.Context, h *handshake.Host, addr netip.AddrPort, o handshake.Options, me handshake.Identity) (*handshake.Terms, error) {
 	if o.Reached != nil {
-		o.Reached()
+		o.Reached(netip.AddrPort{})
 	}
 	eager := p.eagerFor(addr, 0)
 	o.MaxPacket = libfabric.HeaderSize + eager
