@@ -311,7 +311,7 @@ func (s *Sender) close() error {
 // outwait returns when run has, and stops it once nothing has moved for CloseTimeout. Bytes
 // move on the present connection and the next, but not on an endless row that settles nothing.
 func (s *Sender) outwait() {
-	gap := max(s.cfg.CloseTimeout/100, time.Millisecond)
+	gap := max(s.cfg.CloseTimeout/128, time.Millisecond)
 	look := time.NewTicker(gap)
 	defer look.Stop()
 	first, last := s.progress()

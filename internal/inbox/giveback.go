@@ -24,6 +24,7 @@ const (
 type slowSenders struct {
 	arriving  queue.List[Sender] // those that may have matched a receive from anyone
 	slowTimer *time.Timer
+	slowTimed bool
 }
 
 // pacing is a matched receive's.
@@ -83,15 +84,18 @@ func (s *Sender) watch() {
 	}
 	if in.slowTimer == nil {
 		in.slowTimer = time.AfterFunc(slowTick, in.checkSlow)
+	} else if !in.slowTimed {
+		in.slowTimer.Reset(slowTick)
 	}
+	in.slowTimed = true
 }
 
 func (in *Inbox) checkSlow() {
 	in.engine.Lock()
 	defer in.engine.Leave(nil)
-	for _, s := range slices.Collect(in.arriving.All()) {
-		for _, r := range slices.Collect(s.matched.All()) {
-			if r.node.In(&s.matched) && r.want.From == nil && r.Doom == nil {
+	for s := range in.arriving.All() {
+		for r := range s.matched.All() {
+			if r.node.In(&s.matched) && r.want.From == nil && r.Doom == nil { // a look may have ended the next
 				s.look(r)
 			}
 		}
@@ -99,9 +103,7 @@ func (in *Inbox) checkSlow() {
 			s.node.Remove()
 		}
 	}
-	if in.arriving.Empty() {
-		in.slowTimer = nil
-	} else {
+	if in.slowTimed = !in.arriving.Empty(); in.slowTimed {
 		in.slowTimer.Reset(slowTick)
 	}
 }

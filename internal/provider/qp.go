@@ -140,12 +140,15 @@ const (
 	FetchAdd
 	CompareSwap
 	// Persist completes when earlier writes to the Operand bytes at Target, at most
-	// Limits.MaxTransfer, are durable. Buf is empty.
+	// MaxPersist, are durable. Buf is empty.
 	Persist
 	// WriteNotify is a Write of up to 2 GiB that also uses one of the peer's receives,
 	// to tell it the length and the low 32 bits of Operand.
 	WriteNotify
 )
+
+// MaxPersist is the longest Persist. A longer one could outlast an adapter's retries.
+const MaxPersist = 1 << 20
 
 // Target names a byte of a peer's memory. Unless the QP is a Granter, it is a
 // region's software address and key.

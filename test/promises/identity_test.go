@@ -121,7 +121,9 @@ func TestAReplyUsesTheConnectionThatItsQuestionCameOn(t *testing.T) {
 	ended := learned.Context()
 	e.ok(proxied.Close())
 	_ = e.gone(ended)
-	if from := e.asks(e.asks(e.peer(server, client), client), server); from != learned {
+	direct := e.peer(client, server)
+	e.asks(e.peer(server, client), client)
+	if from := e.asks(direct, server); from != learned {
 		e.Fatalf("the client is now %v", from)
 	}
 	e.ok(learned.Send(e.ctx, 2, nil))

@@ -7,7 +7,7 @@ const aheadSize = 1 << 20
 
 // readAhead spares Winsock calls in bulk transfers, at the price of a copy. The
 // receiver asks for one frame at a time, since only its header says where it goes:
-// 17 calls for a MiB. So a read that is likely to be followed by more also takes
+// 16 calls for a batch. So a read that is likely to be followed by more also takes
 // all else that the socket has, into a buffer that is held only until it is used up.
 type readAhead struct {
 	socket

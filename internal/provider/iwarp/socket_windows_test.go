@@ -69,7 +69,7 @@ func TestReadAheadKeepsTheStream(t *testing.T) {
 }
 
 func TestReadAheadTakesABatchInOneCall(t *testing.T) {
-	const frames = 17
+	const frames = 16
 	under := &fedSocket{data: make([]byte, frames*maxFrame), limit: func() int { return batchSize }}
 	r := &readAhead{socket: under}
 	a, b := make([]byte, maxFrame-frameStart), make([]byte, frameStart)

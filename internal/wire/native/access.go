@@ -248,7 +248,7 @@ func (w *Wire) issueFlush(o *wire.Op) bool {
 	case method == work.ByReadAfterWrite:
 		t.Addr += o.Data - 1
 		return w.PostRequest(o, provider.Work{Kind: provider.Read, Buf: o.Scratch[:1], Target: t})
-	case method == work.ByAdapter && o.Data <= uint64(w.Limits.MaxTransfer): // a longer one could outlast the adapter's retries
+	case method == work.ByAdapter && o.Data <= provider.MaxPersist:
 		return w.PostRequest(o, provider.Work{Kind: provider.Persist, Operand: o.Data, Target: t})
 	}
 	return w.request(o)

@@ -14,7 +14,7 @@ import (
 func (w *Wire) Progress() (provider.Activity, error) {
 	if w.Ring == nil {
 		did, err := w.QP.Poll()
-		if did&provider.Heard != 0 && !w.telling {
+		if did&provider.Heard != 0 && !w.telling && w.Stream != nil {
 			w.tellSoon()
 		}
 		return w.Proceed(did, err)

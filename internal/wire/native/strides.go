@@ -19,7 +19,7 @@ type striding struct {
 	tell          *time.Timer
 }
 
-// tellEvery is how soon the peer hears that its data is arriving.
+// tellEvery is how soon a stream's peer hears that its data is arriving.
 const tellEvery = 100 * time.Millisecond
 
 // tellSoon follows a poll that has heard something.
