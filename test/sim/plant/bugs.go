@@ -33,8 +33,8 @@ var bugs = []bug{
 		"\tcase o.Seq > w.acked:\n\t\treturn false\n", ""},
 	{"loss-not-carried", "internal/link/peer.go", // a Peer connects again without a word of what was lost
 		"p.loss, p.live = new(*loss), nil", "p.live = nil"},
-	{"strays-not-awaited", "internal/wire/native/stray.go", // a new connection does not wait for the old one to be shut
-		"\treturn held\n", "\treturn held && false\n"},
+	{"strays-not-awaited", "internal/wire/native/stray.go", // a new connection does not have the old one shut
+		"held, ended := w.Strays.Wait()", "held, ended := false, map[uint64]bool{}"},
 	{"abort-does-not-reset", "internal/wire/port.go", // the socket goes on sending after Abort
 		"p.Stream != nil && !orderly", "p.Stream != nil && !orderly && false"},
 	{"given-back-without-its-start", "internal/inbox/giveback.go", // a cancelled receive keeps what had arrived

@@ -105,7 +105,10 @@ func (b bug) try(root, dir string, seeds int) (string, error) {
 		cmd.Dir = root
 		return cmd.CombinedOutput()
 	}
-	out, err := simulate("-overlay", overlay, "-run=TestSeeds|TestStrict", "-sim.failures=1", fmt.Sprint("-sim.seeds=", seeds))
+	out, err := simulate("-overlay", overlay, "-run=TestStrict", "-failfast", "-sim.failures=1")
+	if err == nil {
+		out, err = simulate("-overlay", overlay, "-run=TestSeeds", "-sim.failures=1", fmt.Sprint("-sim.seeds=", seeds))
+	}
 	if err == nil {
 		return "", fmt.Errorf("it survived %d seeds", seeds)
 	}
