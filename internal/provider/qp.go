@@ -282,7 +282,7 @@ type Shared interface {
 	// that pulls them from it calls Check in place of Poll, whenever it finds none.
 	Ring() *ring.Ring
 	Check() error
-	// Copy is Post for a Write or a Read, which is done on return. After false nothing is
+	// Copy is Post for a Write or a Read of any length, done on return. After false nothing is
 	// known of the bytes, and Post would say why.
 	Copy(k Kind, buf []byte, t Target) bool
 	// Show is Grant for reading only, whatever r's rights, and returns the Target's key. It

@@ -12,8 +12,9 @@ import (
 	"github.com/weft/weft/internal/work"
 )
 
-// turnBytes bounds what one Transmit queues, and so how long the lock is held.
-const turnBytes = 1 << 20
+// turnBytes bounds what one Transmit queues, and so how long the lock is held. A call may wait for
+// one turn and then make another. A stream gets twice as much, for its system calls, and has its own limit.
+const turnBytes = 512 << 10
 
 // Obstacles are what may stand in the way of an operation that would end in its call.
 type Obstacles uint8
@@ -134,7 +135,11 @@ func (p *Port) Transmit() (queued int, more bool) {
 		return p.Queued, false
 	}
 	p.NoRoom = false
-	for limit, moved := p.Queued+turnBytes, true; moved && p.broken == nil; {
+	limit := p.Queued + turnBytes
+	if p.Stream != nil {
+		limit += turnBytes
+	}
+	for moved := true; moved && p.broken == nil; {
 		if p.Queued >= limit {
 			p.NoRoom = false
 			p.Wake()

@@ -68,7 +68,7 @@ func (q *qp) Wake() <-chan struct{} { return q.wake }
 func (q *qp) Pause(bool)            {} // for foreign peers only, of which there are none
 
 func (q *qp) Limits() provider.Limits {
-	return provider.Limits{MaxPacket: ring.MaxRecord, MaxTransfer: 1 << 20, Eager: 256 << 10,
+	return provider.Limits{MaxPacket: ring.MaxRecord, MaxTransfer: 512 << 10, Eager: 256 << 10,
 		WriteDelivers: true, Refuses: true, Atomics: true}
 }
 

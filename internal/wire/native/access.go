@@ -12,8 +12,12 @@ import (
 	"github.com/weft/weft/internal/work"
 )
 
-// maxReadAhead is how much of longer reads one waits for.
-const maxReadAhead = 512 << 10
+const (
+	// maxAtOnce is the longest access that is made in its call, and holds the lock all the while.
+	maxAtOnce = 1 << 20
+	// maxReadAhead is how much of longer reads one waits for.
+	maxReadAhead = 512 << 10
+)
 
 // access is the side that asks for writes, reads, atomics, stores and flushes.
 type access struct {
@@ -30,7 +34,7 @@ func (w *Wire) AccessNow(k work.Kind, buf []byte, key uint32, base, off uint64) 
 	if k == work.Write {
 		kind = provider.Write
 	}
-	if uint32(w.InTheWay&(wire.Due|wire.Issuing|wire.Ending))|w.Strays.Held.Load() != 0 || w.Wary || len(buf) == 0 || len(buf) > w.Limits.MaxTransfer {
+	if uint32(w.InTheWay&(wire.Due|wire.Issuing|wire.Ending))|w.Strays.Held.Load() != 0 || w.Wary || len(buf) == 0 || len(buf) > maxAtOnce {
 		return false
 	}
 	r := w.findRoute(key)
