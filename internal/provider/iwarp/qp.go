@@ -96,7 +96,7 @@ func (q *qp) Poll() (provider.Activity, error) {
 	}
 	// TLS answers some records by itself, and the owner has no cause to flush for those.
 	if q.owesResponse() || q.tls != nil && len(q.tls.unsent) > 0 && !q.blocked {
-		q.transmit(pollBudget)
+		q.transmit(callBudget)
 	}
 	return q.activity, q.err
 }

@@ -22,7 +22,7 @@ const (
 	bulkFrame = 32 << 10
 	// frameStart is as much of a frame as it takes to know where the rest goes.
 	frameStart = wire.UntaggedSize + provider.HeadSize
-	// A Poll reads about pollBudget bytes, in at most maxReceives system calls.
+	// A Poll reads about callBudget bytes, in at most maxReceives system calls.
 	maxReceives = 20
 )
 
@@ -54,7 +54,7 @@ func (q *qp) receive() {
 	if q.stalled || q.leftover && !q.consume() {
 		return
 	}
-	for calls, total := 0, 0; calls < maxReceives && total < pollBudget; calls++ {
+	for calls, total := 0, 0; calls < maxReceives && total < callBudget; calls++ {
 		n, full := q.fill()
 		if n == 0 {
 			if q.tls != nil && q.tls.fetched { // part of a record

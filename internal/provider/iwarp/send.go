@@ -24,10 +24,9 @@ const (
 
 	// batchSize is what one system call sends, unless little would be left over.
 	batchSize = 16 * (maxFrame + wire.CRCSize)
-	// Budgets bound one call of the QP, in bytes. A system call costs at least minCost.
-	flushBudget = 8 << 20
-	pollBudget  = 1 << 20
-	minCost     = 16 << 10
+	// callBudget bounds one call of the QP, in bytes. A system call costs at least minCost.
+	callBudget = 15 * maxFrame
+	minCost    = 16 << 10
 )
 
 // sender is the state of the QP's own traffic, and of the socket's sending side.
@@ -232,7 +231,7 @@ func (q *qp) Flush() bool {
 	if q.long.active {
 		q.released = math.MaxUint64 // until frameLong knows where it ends
 	}
-	q.transmit(flushBudget)
+	q.transmit(callBudget)
 	return !q.unsent()
 }
 
