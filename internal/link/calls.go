@@ -29,7 +29,8 @@ func (w *worker) send(ctx context.Context, l *link, p *Peer, tag uint64, b []byt
 		}
 	}
 	port := l.port
-	if !live || !port.Open(len(b)) || memory.Stale(b) || port.Ring != nil && !port.Ring.Put(tag, b) || port.Ring == nil && !l.wire.Put(tag, b) {
+	switch { // a list compiles to fewer jumps than one expression
+	case !live, !port.Open(len(b)), memory.Stale(b), port.Ring != nil && !port.Ring.Put(tag, b), port.Ring == nil && !l.wire.Put(tag, b):
 		return l.wait(ctx, &work.Request{Kind: work.Send, Buf: b, Tag: tag}).Err
 	}
 	if port.Charge(len(b)); port.Ring == nil || port.Source.Due() {
@@ -124,7 +125,7 @@ func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepte
 		return w.postAll(cq, l, p, rs)
 	}
 	port := l.port
-	switch { // a list compiles to fewer jumps than one expression
+	switch {
 	case r.Kind != work.Send, r.Level != work.Sent, r.Fence, (r.Tag|r.Ignore)&w.inbox.BadTags != 0, !port.Open(len(r.Buf)), memory.Stale(r.Buf),
 		port.Ring != nil && !port.Ring.Put(r.Tag, r.Buf), port.Ring == nil && !l.wire.Put(r.Tag, r.Buf):
 		return w.postAll(cq, l, p, rs)
