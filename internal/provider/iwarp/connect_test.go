@@ -383,3 +383,10 @@ func TestAListenerOutOfDescriptorsSaysSoOnce(t *testing.T) {
 		t.Errorf("it logged %q and %d more, and closed with %v", line, len(lines), err)
 	}
 }
+
+func TestADialSaysThatDescriptorsHaveRunOut(t *testing.T) {
+	err := connectError(t.Context(), &net.OpError{Op: "dial", Err: syscall.EMFILE})
+	if !errors.Is(err, syscall.EMFILE) || !strings.Contains(err.Error(), "ulimit -n") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -102,6 +102,8 @@ func connectError(ctx context.Context, err error) error {
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return errs.New(nil, "start the peer first, and check the address and port", "the port is closed: %w", bare(err))
+	case outOfDescriptors(err):
+		return socketError(err)
 	case errors.As(err, &syntax):
 		return errs.New(nil, `give the address as "host:port"`, "%w", syntax)
 	case ended(ctx) != nil:

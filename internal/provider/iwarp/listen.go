@@ -105,7 +105,7 @@ func (l *listener) accept() {
 			l.evict(maxGreeting / 16)
 			if !l.isClosed() && time.Since(warned) > acceptWarning {
 				warned = time.Now()
-				l.p.logger.Warn("weft: a listener cannot take a client, and keeps trying", "addr", l.Addr(), "err", acceptError(err))
+				l.p.logger.Warn("weft: a listener cannot take a client, and keeps trying", "addr", l.Addr(), "err", socketError(err))
 			}
 			select {
 			case <-l.closed:
@@ -123,8 +123,12 @@ func (l *listener) accept() {
 	}
 }
 
-func acceptError(err error) error {
-	if err = bare(err); errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+func outOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
+func socketError(err error) error {
+	if err = bare(err); outOfDescriptors(err) {
 		return errs.New(nil, "raise the limit on open files (ulimit -n), or close some connections", "descriptors have run out: %w", err)
 	}
 	return err
