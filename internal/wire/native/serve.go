@@ -156,15 +156,12 @@ func (w *Wire) sync(r *memory.Region, p *packet.Packet, n int, value uint64) {
 
 // Synced takes the lock, and answers requests with one flush of the queue pair.
 func (w *Wire) Synced(done []memory.Sync, v memory.Verdict) {
-	e := w.Source.Engine()
-	e.Lock()
-	defer e.Leave(&w.Source)
-	if w.syncing -= len(done); w.Source.Running() {
+	w.locked(func() {
+		w.syncing -= len(done)
 		for _, s := range done {
 			w.answer(s.ID, v, s.Value)
 		}
-		w.Source.Flush()
-	}
+	})
 }
 
 func (w *Wire) gotRead(p *packet.Packet) {
