@@ -81,9 +81,6 @@ func (t *Ticket) Posted() bool { return t.member != nil }
 // Member returns where a posted operation completes.
 func (t *Ticket) Member() *Member { return t.member }
 
-// Done reports whether the operation has completed.
-func (t *Ticket) Done() bool { return t.done }
-
 // Complete ends the operation. The ticket of a posted one is then free, and any other once
 // its Result has been taken.
 func (t *Ticket) Complete(e *progress.Engine, n int, data, tag uint64, from *Peer, err error) {
