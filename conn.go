@@ -58,7 +58,7 @@ func connInfo(i handshake.Info) ConnInfo {
 	return info
 }
 
-func errOf(_ uint64, err error) error { return err }
+func dataOf(c work.Completion) (uint64, error) { return c.Data, c.Err }
 
 // Notice tells the target of a WriteNotify that its data has arrived.
 type Notice struct {
@@ -77,8 +77,8 @@ func (c *Conn) Send(ctx context.Context, msg []byte) error { return c.l.Send(ctx
 // message's start, and Recv returns the true length with ErrTruncated. After the
 // last message of a peer that has closed, the error is io.EOF.
 func (c *Conn) Recv(ctx context.Context, buf []byte) (int, error) {
-	n, _, _, err := c.l.Recv(ctx, buf, nil, 0, 0)
-	return n, err
+	s, err := c.l.Recv(ctx, buf, nil, 0, 0)
+	return s.N, err
 }
 
 // RecvFunc is Recv into the buffer that buf returns for the message's size. The
@@ -104,7 +104,7 @@ func (c *Conn) Read(ctx context.Context, dst []byte, src RemoteRegion, off int64
 // WriteNotify is Write followed by a notice that carries data. It blocks while
 // the peer has 4096 notices unread.
 func (c *Conn) WriteNotify(ctx context.Context, src []byte, dst RemoteRegion, off int64, data uint64) error {
-	return errOf(c.l.Do(ctx, &work.Request{Kind: work.WriteNotify, Level: work.Delivered, Buf: src, Offset: off, Data: data, Remote: dst.r}))
+	return c.l.Do(ctx, &work.Request{Kind: work.WriteNotify, Level: work.Delivered, Buf: src, Offset: off, Data: data, Remote: dst.r}).Err
 }
 
 // WaitNotice returns the next notice. Its write, and all that the peer wrote
@@ -119,13 +119,13 @@ func (c *Conn) WaitNotice(ctx context.Context) (Notice, error) {
 // earlier value. The word is in its owner's byte order, and the operation is
 // atomic against all peers and the owner's own sync/atomic calls.
 func (c *Conn) FetchAdd(ctx context.Context, dst RemoteRegion, off int64, delta uint64) (old uint64, err error) {
-	return c.l.Do(ctx, &work.Request{Kind: work.FetchAdd, Offset: off, Data: delta, Remote: dst.r})
+	return dataOf(c.l.Do(ctx, &work.Request{Kind: work.FetchAdd, Offset: off, Data: delta, Remote: dst.r}))
 }
 
 // CompareSwap stores next in the word at off if it holds want, and returns its
 // earlier value either way. It is atomic as FetchAdd is.
 func (c *Conn) CompareSwap(ctx context.Context, dst RemoteRegion, off int64, want, next uint64) (old uint64, err error) {
-	return c.l.Do(ctx, &work.Request{Kind: work.CompareSwap, Offset: off, Data: next, Compare: want, Remote: dst.r})
+	return dataOf(c.l.Do(ctx, &work.Request{Kind: work.CompareSwap, Offset: off, Data: next, Compare: want, Remote: dst.r}))
 }
 
 // Info describes the connection.

@@ -49,7 +49,8 @@ type Config struct {
 	// themselves where it does not pay.
 	Spin time.Duration
 	// MaxBuffered caps the memory held per peer for messages not yet received,
-	// from 64 KiB to 1 GiB. The default is 1 MiB.
+	// from 64 KiB to 1 GiB. By default it is 1 MiB, and 16 MiB while a peer on
+	// another machine sends over TCP and the program keeps up.
 	MaxBuffered int
 	// Logger gets warnings, such as a client that failed to connect, and debug
 	// events. The default is slog.Default().
@@ -91,7 +92,7 @@ func Open(cfg Config) (*Domain, error) {
 	h.PeerTimeout = cmp.Or(cfg.PeerTimeout, 10*time.Second)
 	h.CloseTimeout = cmp.Or(cfg.CloseTimeout, h.PeerTimeout)
 	h.Spin = cmp.Or(cfg.Spin, progress.DefaultSpin)
-	h.Window = cmp.Or(cfg.MaxBuffered, 1<<20)
+	h.Window, h.Widest = cmp.Or(cfg.MaxBuffered, 1<<20), cmp.Or(cfg.MaxBuffered, inbox.WideWindow)
 	h.Logger = cmp.Or(cfg.Logger, slog.Default())
 	h.Secret, h.TLS = bytes.Clone(cfg.Secret), cfg.TLS != nil
 	var err error

@@ -86,6 +86,11 @@ type Status struct {
 	From *Peer
 	Tag  uint64
 	N    int // its length; with ErrTruncated, the true one
+	// Data is the word that came with it, if HasData is set.
+	Data    uint64
+	HasData bool
+	// Ref is not zero if the message is the request of a call. Give it to From.Answer.
+	Ref Ref
 }
 
 // Endpoint makes an endpoint that listens on addr, as Listen does.
@@ -131,15 +136,16 @@ func (e *Endpoint) Peer(addr string) (*Peer, error) {
 // second or two, if all who could serve it are held up by messages that no receive
 // matches.
 func (e *Endpoint) Recv(ctx context.Context, buf []byte, m Match) (s Status, err error) {
-	// This is inner and peerOf written out, and the return is bare, so that the compiler inlines it.
-	s.N, s.Tag, *(**link.Peer)(unsafe.Pointer(&s.From)), err = e.e.Recv(ctx, buf, (*link.Peer)(unsafe.Pointer(m.From)), m.Tag, m.Ignore)
+	// This is inner written out, and the return is bare, so that the compiler inlines it.
+	*(*link.Status)(unsafe.Pointer(&s)), err = e.e.Recv(ctx, buf, (*link.Peer)(unsafe.Pointer(m.From)), m.Tag, m.Ignore)
 	return
 }
 
 // RecvFunc is Recv into the buffer that buf returns, as in Conn.RecvFunc.
 func (e *Endpoint) RecvFunc(ctx context.Context, buf func(size int) []byte, m Match) (Status, error) {
 	r := e.e.RecvFunc(ctx, buf, m.From.inner(), m.Tag, m.Ignore)
-	return Status{From: peerOf(link.PeerOf(r.From)), Tag: r.Tag, N: r.N}, r.Err
+	s := link.StatusOf(&r)
+	return *(*Status)(unsafe.Pointer(&s)), r.Err
 }
 
 // WaitNotice returns the next notice from any peer, as Conn.WaitNotice does.
@@ -148,8 +154,13 @@ func (e *Endpoint) WaitNotice(ctx context.Context) (Notice, error) {
 	return Notice{Data: r.Data, Len: r.N, From: peerOf(link.PeerOf(r.From))}, r.Err
 }
 
-// Post is Conn.Post for OpRecv and OpNotice from any peer. Up to 131,072 may be
-// outstanding, counting those posted on its peers.
+// Do is Conn.Do for the kinds that Post takes.
+func (e *Endpoint) Do(ctx context.Context, op Op) (Completion, error) {
+	return outcome(&op, e.e.Receive(ctx, op.request(), nil))
+}
+
+// Post is Conn.Post for OpRecv, OpPeek, OpClaim, OpDiscard and OpNotice from any peer.
+// Up to 131,072 may be outstanding, counting those and the calls posted on its peers.
 func (e *Endpoint) Post(cq *CQ, ops ...Op) (accepted int, err error) {
 	if cq == nil {
 		return 0, errNoCQ

@@ -21,6 +21,8 @@ var (
 	ErrMemlock = errs.ErrMemlock
 	// ErrFull: a queue has no room now.
 	ErrFull = errs.ErrFull
+	// ErrEmpty: an Op with NoWait has found no message or notice.
+	ErrEmpty = errs.ErrEmpty
 	// ErrRejected: the listener's program turned the connection down.
 	ErrRejected = errs.ErrRejected
 	// ErrAuth: one side lacks the other's secret or TLS, or a certificate is not trusted.

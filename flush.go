@@ -34,7 +34,7 @@ func DirectWrite() RegionOption { return func(o *regionOptions) { o.directWrite 
 // than it is asked to: a Persistent flush that is refused or fails at the target
 // gives ErrNotDurable, and after any other error the outcome is unknown.
 func (c *Conn) Flush(ctx context.Context, dst RemoteRegion, off, n int64, l Level) error {
-	return errOf(c.l.Do(ctx, &work.Request{Kind: work.Flush, Level: work.Level(l), Offset: off, Len: n, Remote: dst.r}))
+	return c.l.Do(ctx, &work.Request{Kind: work.Flush, Level: work.Level(l), Offset: off, Len: n, Remote: dst.r}).Err
 }
 
 // FlushMethod reports how a Persistent flush of dst works on this connection:
@@ -49,11 +49,11 @@ func methodProbe(dst RemoteRegion) *work.Request {
 	return &work.Request{Kind: work.Flush, Level: work.Persistent, Remote: dst.r}
 }
 
-func flushMethod(method uint64, err error) (string, error) {
-	if err != nil {
-		return "", err
+func flushMethod(c work.Completion) (string, error) {
+	if c.Err != nil {
+		return "", c.Err
 	}
-	return work.FlushMethod(method).String(), nil
+	return work.FlushMethod(c.Data).String(), nil
 }
 
 // Store64 stores v in the word at off, a multiple of 8, in one piece and in its
@@ -61,12 +61,12 @@ func flushMethod(method uint64, err error) (string, error) {
 // when the flushes posted before it are done, and fails if one that it waits for does.
 // Later reads and writes may overtake it unless they are fenced; flushes do not.
 func (c *Conn) Store64(ctx context.Context, dst RemoteRegion, off int64, v uint64) error {
-	return errOf(c.l.Do(ctx, &work.Request{Kind: work.Store64, Level: work.Delivered, Offset: off, Data: v, Remote: dst.r}))
+	return c.l.Do(ctx, &work.Request{Kind: work.Store64, Level: work.Delivered, Offset: off, Data: v, Remote: dst.r}).Err
 }
 
 // Flush is as Conn.Flush.
 func (p *Peer) Flush(ctx context.Context, dst RemoteRegion, off, n int64, l Level) error {
-	return errOf(p.p.Do(ctx, &work.Request{Kind: work.Flush, Level: work.Level(l), Offset: off, Len: n, Remote: dst.r}))
+	return p.p.Do(ctx, &work.Request{Kind: work.Flush, Level: work.Level(l), Offset: off, Len: n, Remote: dst.r}).Err
 }
 
 // FlushMethod is as Conn.FlushMethod.
@@ -76,5 +76,5 @@ func (p *Peer) FlushMethod(ctx context.Context, dst RemoteRegion) (string, error
 
 // Store64 is as Conn.Store64.
 func (p *Peer) Store64(ctx context.Context, dst RemoteRegion, off int64, v uint64) error {
-	return errOf(p.p.Do(ctx, &work.Request{Kind: work.Store64, Level: work.Delivered, Offset: off, Data: v, Remote: dst.r}))
+	return p.p.Do(ctx, &work.Request{Kind: work.Store64, Level: work.Delivered, Offset: off, Data: v, Remote: dst.r}).Err
 }

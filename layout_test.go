@@ -10,7 +10,7 @@ import (
 
 // The engine reads operations and writes completions in the caller's memory.
 func TestLayoutsMatchTheEngines(t *testing.T) {
-	for _, pair := range [][2]any{{Completion{}, work.Completion{}}, {Op{}, work.Request{}}} {
+	for _, pair := range [][2]any{{Completion{}, work.Completion{}}, {Op{}, work.Request{}}, {Block{}, work.Block{}}, {Status{}, link.Status{}}} {
 		a, b := reflect.TypeOf(pair[0]), reflect.TypeOf(pair[1])
 		if a.NumField() != b.NumField() || a.Size() != b.Size() {
 			t.Fatalf("%v and %v differ in size", a, b)
@@ -27,7 +27,7 @@ func TestLayoutsMatchTheEngines(t *testing.T) {
 	}
 	kinds := map[Kind]work.Kind{OpSend: work.Send, OpRecv: work.Recv, OpWrite: work.Write, OpRead: work.Read,
 		OpWriteNotify: work.WriteNotify, OpNotice: work.Notice, OpFetchAdd: work.FetchAdd, OpCompareSwap: work.CompareSwap,
-		OpStore64: work.Store64, OpFlush: work.Flush}
+		OpStore64: work.Store64, OpFlush: work.Flush, OpCall: work.Call, OpPeek: work.Peek, OpClaim: work.Claim, OpDiscard: work.Discard}
 	for k, want := range kinds {
 		if work.Kind(k) != want {
 			t.Errorf("%v is numbered differently in work", want)

@@ -48,21 +48,26 @@ func (p *Peer) Read(ctx context.Context, dst []byte, src RemoteRegion, off int64
 
 // WriteNotify is as Conn.WriteNotify.
 func (p *Peer) WriteNotify(ctx context.Context, src []byte, dst RemoteRegion, off int64, data uint64) error {
-	return errOf(p.p.Do(ctx, &work.Request{Kind: work.WriteNotify, Level: work.Delivered, Buf: src, Remote: dst.r, Offset: off, Data: data}))
+	return p.p.Do(ctx, &work.Request{Kind: work.WriteNotify, Level: work.Delivered, Buf: src, Remote: dst.r, Offset: off, Data: data}).Err
 }
 
 // FetchAdd is as Conn.FetchAdd.
 func (p *Peer) FetchAdd(ctx context.Context, dst RemoteRegion, off int64, delta uint64) (old uint64, err error) {
-	return p.p.Do(ctx, &work.Request{Kind: work.FetchAdd, Remote: dst.r, Offset: off, Data: delta})
+	return dataOf(p.p.Do(ctx, &work.Request{Kind: work.FetchAdd, Remote: dst.r, Offset: off, Data: delta}))
 }
 
 // CompareSwap is as Conn.CompareSwap.
 func (p *Peer) CompareSwap(ctx context.Context, dst RemoteRegion, off int64, want, next uint64) (old uint64, err error) {
-	return p.p.Do(ctx, &work.Request{Kind: work.CompareSwap, Remote: dst.r, Offset: off, Data: next, Compare: want})
+	return dataOf(p.p.Do(ctx, &work.Request{Kind: work.CompareSwap, Remote: dst.r, Offset: off, Data: next, Compare: want}))
 }
 
-// Post is as Conn.Post. An OpRecv takes only this peer's messages, and OpNotice
-// belongs on the Endpoint.
+// Do is as Conn.Do, for the kinds that Post takes.
+func (p *Peer) Do(ctx context.Context, op Op) (Completion, error) {
+	return outcome(&op, p.p.Do(ctx, op.request()))
+}
+
+// Post is as Conn.Post. A receive, peek, claim or discard is for this peer's messages
+// only, and OpNotice belongs on the Endpoint.
 func (p *Peer) Post(cq *CQ, ops ...Op) (accepted int, err error) {
 	if cq == nil {
 		return 0, errNoCQ

@@ -3,6 +3,7 @@ package frames
 import (
 	"context"
 	"errors"
+	"net"
 	"sync"
 
 	"github.com/weft/weft"
@@ -85,7 +86,7 @@ func (c *channel) refused(err error) {
 
 // close ends the connection. On return none of the peer's writes can land.
 func (c *channel) close(gracefully bool) {
-	if gracefully {
+	if gracefully || errors.Is(context.Cause(c.conn.Context()), net.ErrClosed) { // as when its domain is closing it
 		_ = c.conn.Close() // the protocol has its own acknowledgements
 	}
 	c.conn.Abort()

@@ -2,12 +2,13 @@ package duel
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/weft/weft/bench/harness"
@@ -22,16 +23,26 @@ const (
 // PlayRole never returns in a process that Run has started. A test that calls Run
 // must call it from TestMain.
 func (d *Duel) PlayRole() {
-	switch args := os.Args[1:]; {
-	case len(args) == 2 && args[0] == serverRole:
-		harness.Exit(d.serve(args[1]))
-	case len(args) == 5 && args[0] == clientRole:
-		harness.Exit(d.measure(args[1], args[2], args[3], args[4]))
+	args := os.Args[1:]
+	if len(args) < 3 || args[0] != serverRole && args[0] != clientRole {
+		return
+	}
+	i, err := strconv.Atoi(args[2])
+	switch {
+	case err != nil || i < 0 || i >= len(d.Cases):
+		harness.Exit(fmt.Errorf("there is no case %q", args[2]))
+	case args[0] == serverRole:
+		harness.Exit(d.serve(d.Cases[i], args[1]))
+	case len(args) == 5:
+		harness.Exit(d.Cases[i].work(args[1], args[3], args[4]))
 	}
 }
 
-func (d *Duel) serve(contender string) error {
-	address, err := d.Serve(contender)
+func (d *Duel) serve(c Case, contender string) error {
+	if c.Serve == nil {
+		c.Serve = d.Serve
+	}
+	address, err := c.Serve(contender)
 	if err == nil {
 		fmt.Println(address)
 		_, err = io.Copy(io.Discard, os.Stdin) // it ends with the parent, however that ends
@@ -39,31 +50,29 @@ func (d *Duel) serve(contender string) error {
 	return err
 }
 
-func (d *Duel) measure(contender, index, length, address string) error {
-	i, err := strconv.Atoi(index)
-	if err != nil || i < 0 || i >= len(d.Cases) {
-		return fmt.Errorf("there is no case %q", index)
-	}
+func (c Case) work(contender, length, address string) error {
 	period, err := time.ParseDuration(length)
 	if err != nil {
 		return err
 	}
-	client, err := d.Cases[i].Connect(contender, address)
+	client, err := c.Connect(contender, address)
+	if err != nil {
+		return err
+	} else if client.Load == nil {
+		client.Load = client.repeat
+	}
+	if _, err := client.Load(period / 5); err != nil {
+		return err
+	}
+	figures, err := client.Load(period)
 	if err != nil {
 		return err
 	}
-	if _, err := client.repeat(period / 5); err != nil {
-		return err
-	}
-	seconds, err := client.repeat(period)
-	if err == nil {
-		fmt.Println(seconds)
-	}
-	return err
+	return json.NewEncoder(os.Stdout).Encode(figures)
 }
 
 // repeat returns the mean seconds of a step, with the drain inside the timing.
-func (c Client) repeat(period time.Duration) (seconds float64, err error) {
+func (c Client) repeat(period time.Duration) (seconds []float64, err error) {
 	const batch = 8 // between looks at the clock
 	steps, start := 0, time.Now()
 	for ; err == nil && (steps == 0 || steps%batch != 0 || time.Since(start) < period); steps++ {
@@ -72,32 +81,37 @@ func (c Client) repeat(period time.Duration) (seconds float64, err error) {
 	if err == nil && c.Drain != nil {
 		err = c.Drain()
 	}
-	return time.Since(start).Seconds() / float64(steps), err
+	return []float64{time.Since(start).Seconds() / float64(steps)}, err
 }
 
-// runPair makes one run in two new processes, and returns the seconds of a step.
-func runPair(ctx context.Context, o Options, contender, index string) (float64, error) {
+// runPair makes one run in two new processes. It returns the client's figures, and then the processor's.
+func runPair(ctx context.Context, o Options, n Network, contender, index string) (figures []float64, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*time.Minute+2*o.Time, errors.New("timed out"))
 	defer cancel()
-	side := func(i int, args ...string) harness.Command {
+	start := func(i int, prefix []string, args ...string) (*harness.Process, error) {
 		c := harness.Self(args...)
-		if o.Cores != nil {
+		if c.Line, c.Env = slices.Concat(prefix, c.Line), n.Env; o.Cores != nil {
 			c.Cores = o.Cores[i]
 		}
-		return c
+		return c.Start(ctx)
 	}
-	server, err := side(0, serverRole, contender).Start(ctx)
+	server, err := start(0, n.Server, serverRole, contender, index)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	address, err := server.FirstLine(&server.Out)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	out, err := side(1, clientRole, contender, index, o.Time.String(), address).Run(ctx)
+	client, err := start(1, nil, clientRole, contender, index, o.Time.String(), address)
+	if err != nil {
+		return nil, err
+	}
+	out, err := client.Wait()
 	_, ended := server.Wait()
 	if err = errors.Join(server.Explain(err), ended); err != nil {
-		return 0, err
+		return nil, err
 	}
-	return strconv.ParseFloat(strings.TrimSpace(out), 64)
+	err = json.Unmarshal([]byte(out), &figures)
+	return append(figures, (server.CPU()+client.CPU()).Seconds()/(o.Time+o.Time/5).Seconds()), err
 }

@@ -25,6 +25,7 @@ var (
 	ErrRejected  = errors.New("connection rejected")
 
 	ErrNotDurable = errors.New("not durable")
+	ErrEmpty      = errors.New("nothing is waiting")
 )
 
 // The two orderly ends of a connection.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -36,13 +37,18 @@ func (h *Host) greet(ctx context.Context, qp provider.QP, opts provider.Options,
 }
 
 func (g *greeting) greet(ctx context.Context, mine *hello) error {
+	start := time.Now()
 	if g.dialer {
 		if err := g.talk.send(ctx, step{Hello: mine}); err != nil {
 			return err
 		}
 	}
 	theirs, err := expect(ctx, g.talk, func(s *step) *hello { return s.Hello })
+	if err == nil {
+		g.Far = far(g.Info.Remote, theirs.Far, time.Since(start))
+	}
 	if err == nil && !g.dialer {
+		mine.Far = g.Far
 		err = g.talk.send(ctx, step{Hello: mine})
 	}
 	if err != nil {
@@ -55,7 +61,7 @@ func (g *greeting) greet(ctx context.Context, mine *hello) error {
 	if err := g.authenticate(ctx, theirs.Nonce, dialers, listeners); err != nil {
 		return err
 	}
-	g.Info.Data, g.PeerID = theirs.Data, theirs.Domain
+	g.Info.Data, g.PeerID, g.PeerRevision = theirs.Data, theirs.Domain, max(theirs.Revision, 0)
 	g.Token, g.PeerToken = mine.Token, theirs.Token
 	g.PeerTimeout = time.Duration(theirs.TimeoutMS) * time.Millisecond
 	g.PeerWindow, g.PeerNotices = theirs.Window, theirs.Notices
@@ -69,6 +75,14 @@ func (g *greeting) greet(ctx context.Context, mine *hello) error {
 	}
 	g.Info.Eager = min(max(g.QP.Limits().Eager, 1), g.PeerWindow/4)
 	return nil
+}
+
+// farTrip is the round trip from which a peer at a loopback address is taken to be behind a tunnel.
+const farTrip = 4 * time.Millisecond
+
+// far judges a path by one round trip, and by what the earlier ones have suggested.
+func far(peer net.Addr, suggested bool, trip time.Duration) bool {
+	return !AddrPort(peer).Addr().IsLoopback() || suggested && trip >= farTrip
 }
 
 func (t *Terms) meetEndpoint(id *Identity) {

@@ -73,6 +73,8 @@ type Terms struct {
 	PeerID           uint64    // its domain
 	Token, PeerToken uint64    // how each side names the connection; 0 if it does not
 	PeerIndex        uint32    // its number for the connection, on a wire whose packets bear one
+	Far              bool      // the peer is on another machine, or as far away as if it were
+	PeerRevision     int
 	PeerTimeout      time.Duration
 	PeerWindow       int
 	PeerNotices      int

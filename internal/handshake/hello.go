@@ -20,6 +20,8 @@ import (
 const (
 	preamble = "weft\r\n\r\n"
 	version  = 1
+	// revision counts what has been added to a version, and is used only with a peer that has it.
+	revision = 1
 
 	// MaxData is the most private data that the weft wire carries.
 	MaxData = 4096
@@ -65,10 +67,12 @@ type step struct {
 
 type hello struct {
 	Domain    uint64    `json:"domain,string"`
+	Revision  int       `json:"revision,omitempty"`
 	Token     uint64    `json:"token,string,omitempty"`
 	Providers []string  `json:"providers"` // best first
 	TimeoutMS int64     `json:"timeout_ms"`
 	Window    int       `json:"window"`
+	Far       bool      `json:"far,omitempty"`
 	Notices   int       `json:"notices"`
 	Data      []byte    `json:"data,omitempty"`
 	Nonce     []byte    `json:"nonce,omitempty"` // if it has a secret
@@ -118,7 +122,7 @@ type verdict struct {
 }
 
 func (h *Host) hello(data []byte) *hello {
-	m := &hello{Domain: h.ID, Token: memory.Random() | 1, TimeoutMS: max(h.PeerTimeout.Milliseconds(), 1),
+	m := &hello{Domain: h.ID, Revision: revision, Token: memory.Random() | 1, TimeoutMS: max(h.PeerTimeout.Milliseconds(), 1),
 		Window: h.Window, Notices: inbox.Notices, Data: data, Nonce: h.nonce()}
 	for _, c := range h.Choices {
 		if c.Err == nil {

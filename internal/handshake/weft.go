@@ -6,6 +6,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/provider"
@@ -27,6 +28,7 @@ func (weftMethod) dial(ctx context.Context, h *Host, addr string, o Options) (*T
 	}
 	mine := h.hello(o.Data)
 	mine.Endpoint, o.Data = o.Endpoint, preambleData()
+	start := time.Now()
 	qp, err := h.Meeting.Provider.Dial(ctx, addr, o.Options)
 	if r := (*provider.Rejected)(nil); errors.As(err, &r) {
 		return nil, rejection(r.Data, "weft's wire", errs.New(errs.ErrWire, "if it is a verbs program, dial with ConnConfig.Wire set to WirePlain",
@@ -47,6 +49,7 @@ func (weftMethod) dial(ctx context.Context, h *Host, addr string, o Options) (*T
 			o.Reached(o.Endpoint.From)
 		}
 	}
+	mine.Far = far(qp.Info().Remote, true, time.Since(start))
 	var g *greeting
 	if err = ctx.Err(); err == nil {
 		g, err = h.greet(ctx, qp, o.Options, true, mine)

@@ -51,8 +51,8 @@ func (s *Sender) Block() {
 	if in.Spell(); s.looks == 0 {
 		in.blocked = append(in.blocked, s)
 	}
-	if s.looks = 1; !in.receives.Empty() && s.owed > 0 {
-		s.wire.Freed()
+	if s.looks = 1; !in.receives.Empty() || !s.calls.Empty() {
+		s.nudge()
 	}
 	if in.starveTimer == nil {
 		in.starveTimer = time.AfterFunc(starveTick, in.checkStarved)
@@ -77,12 +77,14 @@ func (s *Sender) unblock() {
 // feed gives blocked senders whatever credit there is, for a receive that has found no message.
 func (in *Inbox) feed(from *work.Peer) {
 	for _, s := range in.blocked {
-		if s.owed > 0 && (from == nil || from == s.peer) {
-			s.wire.Freed()
+		if (from == nil || from == s.peer) && s.nudge() {
 			s.source.Kick()
 		}
 	}
 }
+
+var errStarved = errs.New(errs.ErrFull, "receive or discard the other messages, or raise Config.MaxBuffered",
+	"queue full: the sender is held up by messages that no receive matches, so this one cannot come")
 
 func (in *Inbox) checkStarved() {
 	in.engine.Lock()
@@ -90,18 +92,20 @@ func (in *Inbox) checkStarved() {
 	in.feed(nil)
 	stuck, all := map[*work.Peer]bool{}, 0
 	for _, s := range slices.Clone(in.blocked) {
-		if s.Allows(s.window / 4) {
+		if s.Allows(s.window/4) && (s.widest == 0 || s.Allows(s.window/2)) {
 			s.Unblock() // any message would fit, so the one that did not was withdrawn
-		} else if s.looks++; s.looks > 2 && s.owed <= 0 && len(s.aside) == 0 && !stuck[s.peer] {
+		} else if s.looks++; s.looks > 2 && s.owed <= 0 && !s.Allows(s.window/4) && len(s.aside) == 0 && !stuck[s.peer] {
 			stuck[s.peer] = true
 			all += s.peer.Connections
+			for r := s.calls.First(); r != nil && r.seq <= in.starveMark; r = s.calls.First() {
+				r.Fail(errStarved)
+			}
 		}
 	}
 	for r := in.receives.First(); r != nil && r.seq <= in.starveMark && all > 0; {
 		next := r.node.Next()
 		if stuck[r.want.From] || r.want.From == nil && all >= in.senders {
-			r.Fail(errs.New(errs.ErrFull, "receive the other messages, or raise Config.MaxBuffered",
-				"queue full: the sender is held up by messages that no receive matches, so this one cannot come"))
+			r.Fail(errStarved)
 		}
 		r = next
 	}

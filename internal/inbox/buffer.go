@@ -25,7 +25,7 @@ func (m *Message) buffer(n int) {
 // unbuffer moves what has been buffered to the receive, if there is one.
 func (m *Message) unbuffer() {
 	if m.receive != nil && m.buffered != nil {
-		copy(m.receive.Buf, m.buffered[:m.got])
+		m.receive.Scatter(0, m.buffered[:m.got])
 	}
 	if m.pooled != nil {
 		putBuffer(m.pooled)
@@ -35,9 +35,9 @@ func (m *Message) unbuffer() {
 
 // Buffers for messages that nobody is waiting for are pooled in sizes that go up
 // by a quarter or less, so that a peer's credit bounds the memory behind it.
-const maxPooled = 1 << 20
+const maxPooled = 4 << 20
 
-var buffers [4 * 21]race.Pool
+var buffers [4 * 23]race.Pool
 
 func bufferClass(n int) (class, size int) {
 	shift := max(bits.Len(uint(n-1)), 3) - 3

@@ -25,7 +25,7 @@ func (s *Sender) received(n, bytes, cost int) {
 	if s.Received(n, bytes, cost) {
 		s.tell()
 	}
-	if in := s.in; in.brief.Len() == 0 && in.receives.Empty() {
+	if in := s.in; in.brief.Len()+len(in.byRef) == 0 && in.receives.Empty() {
 		in.engine.Enough(true) // the next message is better left with the provider than copied aside
 	}
 }
@@ -66,26 +66,35 @@ func (s *Sender) briefs() []brief {
 	return nil
 }
 
-// Deliver takes a whole message. If it is to be confirmed, Taken gets its id.
-func (s *Sender) Deliver(tag uint64, b []byte, id uint32, confirm bool) {
-	if bs := s.briefs(); len(bs) > 0 && !confirm && len(b) <= len(bs[0].buf) && (bs[0].tag^tag)&^bs[0].ignore == 0 {
-		s.in.member.Add().Received(bs[0].id, copy(bs[0].buf, b), tag, s.peer)
+// Deliver takes a whole message.
+func (s *Sender) Deliver(h *Header, b []byte) {
+	if bs := s.briefs(); len(bs) > 0 && !h.Confirm && len(b) <= len(bs[0].buf) && (bs[0].tag^h.Tag)&^bs[0].ignore == 0 && !h.Answers() {
+		c := s.in.member.Add()
+		c.Received(bs[0].id, copy(bs[0].buf, b), h.Tag, s.peer)
+		c.Data, c.HasData, c.Ref = h.Data, h.HasData, h.Ref
 		s.finishBriefs(1, len(b))
 		return
+	} else if !h.Answers() {
+		s.in.Spell()
 	}
-	s.in.Spell()
-	if s.charge(len(b)); s.Shut {
+	s.charge(len(b))
+	switch r := s.receiveFor(&h.Envelope); {
+	case s.Shut || r == nil && h.Answers():
 		s.refund(len(b))
-	} else if r := s.receiveFor(tag); r != nil && r.claim == noClaim {
-		copy(r.Buf, b)
-		s.matches++
+	case r != nil && r.role == taking:
+		if r.Scatter(0, b); r.Kind != work.Call {
+			s.matches++
+		}
 		s.refund(len(b))
-		s.finish(r, len(b), tag, id, confirm)
-	} else {
-		m := s.newMessage(tag, len(b), len(b), id, confirm)
+		s.finish(r, len(b), h)
+	default:
+		m := s.newMessage(h, len(b), len(b))
 		m.buffer(len(b))
-		m.got = copy(m.buffered, b)
-		s.route(m, false)
+		if m.got = copy(m.buffered, b); r == nil {
+			s.in.waiting.Push(&m.node)
+		} else {
+			s.route(m, false)
+		}
 	}
 }
 
@@ -100,17 +109,31 @@ func (s *Sender) finishBriefs(n, bytes int) {
 	s.received(n, bytes, bytes+n*MessageCost)
 }
 
+// completion returns the outcome of a receive of one of s's messages.
+func (s *Sender) completion(size int, e *work.Envelope) work.Completion {
+	c := work.Completion{N: size, Tag: e.Tag, Data: e.Data, HasData: e.HasData, From: s.peer}
+	if e.Asks {
+		c.Ref = e.Ref
+	}
+	return c
+}
+
 // finish completes a record whose message has all come.
-func (s *Sender) finish(r *Receive, size int, tag uint64, id uint32, confirm bool) {
-	if confirm && !s.ended {
-		s.wire.Taken(id)
+func (s *Sender) finish(r *Receive, size int, h *Header) {
+	if h.Confirm && !s.ended {
+		s.wire.Taken(h.ID)
 	}
-	var err error
-	done := 1
-	if size > len(r.Buf) {
-		done, err = 0, s.account.Failure(work.Recv, errs.New(errs.ErrTruncated, "use a larger buffer, or RecvFunc",
-			"message truncated: it has %d bytes and the buffer %d", size, len(r.Buf)))
+	c, done := s.completion(size, &h.Envelope), 1
+	if r.role == dropping {
+		done = 0
+	} else if size > r.Len() {
+		remedy := "use a larger buffer, or RecvFunc"
+		if h.Answers() {
+			remedy = "use a larger buffer, or CallFunc"
+		}
+		done, c.Err = 0, s.account.Failure(r.Kind, errs.New(errs.ErrTruncated, remedy,
+			"message truncated: it has %d bytes and the buffer %d", size, r.Len()))
 	}
-	r.complete(size, 0, tag, s.peer, err)
+	r.complete(&c)
 	s.received(done, done*size, 0)
 }

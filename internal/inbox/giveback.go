@@ -6,6 +6,7 @@ import (
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/work"
 )
 
 // A message that is arriving can be taken from its receive, and nothing is lost: it goes on to
@@ -52,7 +53,9 @@ func (s *Sender) giveBack(m *Message, cause error) (finishing bool) {
 func (s *Sender) movable(m *Message) bool { return !m.fetching || s.wire.Movable(m) }
 
 // tied reports whether m would be out of order with another receive, or does not fit this one.
-func (s *Sender) tied(m *Message) bool { return s.overtaken(m) || len(m.Buf()) < m.size }
+func (s *Sender) tied(m *Message) bool {
+	return s.overtaken(m) || !m.spilled && m.receive.Len() < m.size
+}
 
 // detach moves m to its own memory, and returns the receive that it had.
 func (s *Sender) detach(m *Message) *Receive {
@@ -62,14 +65,16 @@ func (s *Sender) detach(m *Message) *Receive {
 		head, old := m.buffered, m.pooled
 		m.spilled, m.pooled = true, getBuffer(m.size)
 		m.buffered = (*m.pooled)[:m.size]
-		copy(m.buffered, r.Buf[:max(m.got, m.Fetched)])
-		copy(m.buffered[:m.got], head)
+		if !m.Answers() { // nothing else will take that
+			r.Gather(m.buffered[:max(m.got, m.Fetched)], 0)
+			copy(m.buffered[:m.got], head)
+		}
 		if s.wire.Moved(m); old != nil {
 			putBuffer(old)
 		}
 		s.account.Copies.Add(m.size)
 	}
-	if r.match == s.matches {
+	if r.match == s.matches && !m.Answers() {
 		s.matches--
 	}
 	m.paid, s.owed = false, s.owed-s.cost(m)-MessageCost
@@ -139,7 +144,7 @@ func (s *Sender) passOver(m *Message) {
 	if !m.reserved {
 		in.reserved, m.reserved = in.reserved+m.size, true
 	}
-	if r := s.detach(m); r.claim != noClaim {
+	if r := s.detach(m); r.role != taking {
 		r.fail(s.account, ErrWithdrawn)
 	} else {
 		in.retry(r)
@@ -151,12 +156,15 @@ func (s *Sender) passOver(m *Message) {
 // passedOver reports whether a receive has to leave s's messages alone for now, since it would
 // take one that is still arriving.
 func (s *Sender) passedOver(w *Match) bool {
-	return len(s.aside) > 0 && w.From == nil && slices.ContainsFunc(s.aside, func(m *Message) bool { return w.takes(s.peer, m.tag) })
+	return len(s.aside) > 0 && w.From == nil && slices.ContainsFunc(s.aside, func(m *Message) bool { return w.takes(s.peer, m.Tag) })
 }
 
 // receiveFor returns the receive that a message of s's would match, or nil.
-func (s *Sender) receiveFor(tag uint64) *Receive {
-	if len(s.aside) == 0 {
+func (s *Sender) receiveFor(e *work.Envelope) *Receive {
+	tag := e.Tag
+	if e.Answers() {
+		return s.callFor(e.Ref)
+	} else if len(s.aside) == 0 {
 		return s.in.receiveFor(s.peer, tag)
 	}
 	r := s.in.receives.First()
@@ -181,7 +189,7 @@ func (s *Sender) rematch() {
 	for _, m := range slices.Collect(s.in.waiting.All()) {
 		if m.from != s || !m.node.In(&s.in.waiting) {
 			continue
-		} else if r := s.receiveFor(m.tag); r != nil {
+		} else if r := s.receiveFor(&m.Envelope); r != nil {
 			s.in.unwait(m)
 			s.in.unlist(r)
 			s.offer(m, r)

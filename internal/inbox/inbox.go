@@ -7,7 +7,6 @@ package inbox
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"iter"
 	"math"
@@ -37,6 +36,8 @@ type Inbox struct {
 	noticeWaits   queue.List[Receive]
 	unread        queue.Ring[notice]
 	spareMessages spareMessages
+	claims        map[uint64]*Message // by Ref
+	calls
 	budget
 	slowSenders
 }
@@ -49,21 +50,13 @@ type Receive struct {
 	seq   uint64
 	match uint64 // counts among its sender's
 	pacing
-	claim claim
-	msg   *Message // what it has matched
-	next  *Receive // among the spare
-	in    *Inbox
+	call
+	role role
+	msg  *Message // what it has matched
+	next *Receive // among the spare
+	in   *Inbox
 	work.Ticket
 }
-
-// claim is how far a receive has come that sees its message's size before it has a buffer.
-type claim uint8
-
-const (
-	noClaim  claim = iota
-	claiming       // it only sets its message aside
-	claimed        // it takes one that was set aside
-)
 
 // Init readies an inbox. If limit is 0 it has one sender, whose messages are received in
 // order. Otherwise it has many, and all together get limit bytes of credit.
@@ -88,7 +81,9 @@ func (in *Inbox) New(k work.Kind, buf []byte, want Match, m *work.Member, id uin
 		r.node.Item = r
 		r.Init(r)
 	}
-	in.spare, r.want = r.next, want
+	if in.spare, r.want = r.next, want; k >= work.Peek {
+		r.role = looking
+	}
 	if r.Issue(k, buf, m, id); m != nil {
 		in.posted++
 	}
@@ -97,7 +92,7 @@ func (in *Inbox) New(k work.Kind, buf []byte, want Match, m *work.Member, id uin
 
 // Free takes back a receive that has completed.
 func (in *Inbox) Free(r *Receive) {
-	r.want.From, r.want.Alias, r.claim = nil, nil, noClaim
+	r.want.From, r.want.Alias, r.asked, r.role = nil, nil, nil, taking
 	r.next, in.spare = in.spare, r
 }
 
@@ -108,7 +103,10 @@ func (in *Inbox) Begin(r *Receive) bool {
 		return false
 	}
 	in.Spell()
-	if m := in.messageFor(&r.want); m != nil {
+	if m := in.messageFor(&r.want); m != nil && r.Kind == work.Peek {
+		c := m.from.completion(m.size, &m.Envelope)
+		r.complete(&c)
+	} else if m != nil {
 		in.unwait(m)
 		in.number(r) // for its place in line, should the message come to nothing
 		from := m.from
@@ -125,46 +123,31 @@ func (in *Inbox) Begin(r *Receive) bool {
 	return false
 }
 
-// Claim makes r, before it begins, only set its message aside. Claimed then returns that.
-func (r *Receive) Claim() { r.claim = claiming }
+// Waiting reports whether r has begun, and found nothing.
+func (r *Receive) Waiting() bool { return r.node.In(&r.in.receives) || r.node.In(&r.in.noticeWaits) }
 
-// Claimed returns the message that r has set aside, which is to be given to Take or Unclaim.
-func (r *Receive) Claimed() (m *Message) {
-	m, r.msg = r.msg, nil
-	return m
-}
+var errEmpty = &errs.OpError{Op: "receive", Err: errs.ErrEmpty}
 
-// Take receives a claimed message into buf. It returns nil if the message has gone meanwhile.
-func (in *Inbox) Take(m *Message, buf []byte, want Match) *Receive {
-	if m.claimed = false; m.gone {
-		return nil
-	}
-	r, from := in.New(work.Recv, buf, want, nil, 0), m.from
-	r.claim = claimed
-	in.number(r)
-	from.offer(m, r)
-	from.wire.Hurry()
-	return r
-}
-
-// Unclaim gives a claimed message back to the other receives.
-func (in *Inbox) Unclaim(m *Message) {
-	if m.claimed = false; !m.gone {
-		from := m.from
-		from.route(m, true)
-		from.wire.Hurry()
-	}
-}
+// GiveUp ends a receive that is Waiting, and was not to.
+func (r *Receive) GiveUp() { r.complete(&work.Completion{Err: errEmpty}) }
 
 // complete hands a record its outcome, good or bad.
-func (r *Receive) complete(n int, data, tag uint64, from *work.Peer, err error) {
+func (r *Receive) complete(c *work.Completion) {
 	in := r.in
 	if in.unlist(r); r.want.Alias != nil {
-		from = r.want.Alias
+		c.From = r.want.Alias
 	}
-	if r.Complete(in.engine, n, data, tag, from, err); r.Posted() {
+	switch {
+	case r.role == dropping:
+		r.Retire()
+		in.Free(r)
+	case r.Kind == work.Call && !r.endCall(c):
+	case r.Posted():
+		r.Complete(in.engine, c)
 		in.posted--
 		in.Free(r)
+	default:
+		r.Complete(in.engine, c)
 	}
 }
 
@@ -175,40 +158,50 @@ func (r *Receive) fail(a *work.Account, cause error) {
 	var tag uint64
 	from := r.want.From
 	if r.msg != nil {
-		tag, from, r.msg = r.msg.tag, r.msg.from.peer, nil
+		tag, from, r.msg = r.msg.Tag, r.msg.from.peer, nil
 	}
 	if r.Err != nil {
 		cause = r.Err
 	}
 	switch {
-	case cause == errs.ErrPeerClosed: //nolint:errorlint // this very value
+	case cause == errs.ErrPeerClosed && r.Kind != work.Call: //nolint:errorlint // this very value
 		cause = io.EOF
-	case r.claim != noClaim && errors.Is(cause, ErrWithdrawn): // its caller tries again, so nothing has failed
+	case r.role == dropping:
+	case r.role == claimed && cause == ErrWithdrawn: //nolint:errorlint // this very value, which its caller explains or tries again after
 	default:
 		cause = a.Failure(r.Kind, cause)
 	}
-	r.complete(0, 0, tag, from, cause)
+	r.complete(&work.Completion{Tag: tag, From: from, Err: cause})
 }
 
 // Withdraw, Abandon, Source and Use make a receive a work.Holder.
 func (r *Receive) Withdraw(cause error) {
 	if r.msg == nil {
-		r.Fail(cause)
+		r.Abandon(cause)
 	}
 }
 
 func (r *Receive) Abandon(cause error) (finishing bool) {
-	if r.msg != nil {
+	if r.Kind == work.Call && r.abandonCall(cause) {
+		return false
+	} else if r.msg != nil {
 		return r.msg.from.giveBack(r.msg, cause)
 	}
 	r.Fail(cause)
 	return false
 }
 
-func (r *Receive) Source() *progress.Source { return r.msg.from.source }
+func (r *Receive) Source() *progress.Source {
+	if r.request != nil {
+		return r.asked.source
+	}
+	return r.msg.from.source
+}
 
 func (r *Receive) Use() (work.Use, int) {
-	if m := r.msg; m != nil {
+	if r.outcome != nil {
+		return work.Unused, 0
+	} else if m := r.msg; m != nil {
 		return work.Moving, m.got + m.Fetched + int(m.from.wire.Strides())
 	}
 	return work.Waiting, 0
@@ -272,7 +265,7 @@ func (in *Inbox) retry(r *Receive) {
 // Drop frees what will never be received.
 func (in *Inbox) Drop() {
 	in.waiting, in.byTag, in.unread = queue.List[Message]{}, queue.Index[key, Message]{}, queue.Ring[notice]{}
-	in.spareMessages = spareMessages{}
+	in.spareMessages, in.claims = spareMessages{}, nil
 	if in.starveTimer != nil {
 		in.starveTimer.Stop()
 	}

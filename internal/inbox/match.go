@@ -111,7 +111,7 @@ func (x *matcher) messageFor(w *Match) *Message {
 }
 
 func (x *matcher) searchMessages(w *Match) *Message {
-	fits := func(m *Message) bool { return w.takes(m.from.peer, m.tag) && !m.from.passedOver(w) }
+	fits := func(m *Message) bool { return w.takes(m.from.peer, m.Tag) && !m.from.passedOver(w) }
 	if m := x.waiting.First(); fits(m) || w.Ignore != 0 && w.From == nil {
 		for m != nil && !fits(m) {
 			m = m.node.Next()
@@ -120,7 +120,7 @@ func (x *matcher) searchMessages(w *Match) *Message {
 		return m
 	}
 	for m := range x.waiting.Unfiled(func(m *Message) bool { return m.filed != nil }) {
-		for _, k := range [...]key{{tag: m.tag}, {from: m.from.peer, tag: m.tag}, {from: m.from.peer, anyTag: true}} {
+		for _, k := range [...]key{{tag: m.Tag}, {from: m.from.peer, tag: m.Tag}, {from: m.from.peer, anyTag: true}} {
 			x.byTag.Add(k, m, &m.filed)
 		}
 	}
@@ -142,6 +142,10 @@ func (x *matcher) unfile() {
 
 // rewait puts a message back in its place among those that wait.
 func (x *matcher) rewait(m *Message) {
+	if last := x.waiting.Last(); last == nil || last.arrival < m.arrival {
+		x.waiting.Push(&m.node)
+		return
+	}
 	var after *queue.Node[Message]
 	for w := x.waiting.First(); w != nil && w.arrival < m.arrival; w = w.node.Next() {
 		after = &w.node

@@ -36,8 +36,8 @@ func receiveOf(want Match) *Receive {
 }
 
 func messageOf(from *Sender, tag uint64) *Message {
-	m := &Message{from: from, tag: tag}
-	m.node.Item = m
+	m := &Message{from: from}
+	m.node.Item, m.Tag = m, tag
 	return m
 }
 
@@ -52,11 +52,11 @@ func TestMatcherAgreesWithAModel(t *testing.T) {
 		masks := rapid.SampledFrom([]uint64{0, 0, 0, 0, 1, 2, 1<<64 - 1})
 		sources := rapid.SampledFrom([]*work.Peer{nil, nil, from[0].peer, from[1].peer, from[2].peer})
 		fits := func(o *Receive, m *Message) bool {
-			return o.want.Tag|o.want.Ignore == m.tag|o.want.Ignore && cmp.Or(o.want.From, m.from.peer) == m.from.peer
+			return o.want.Tag|o.want.Ignore == m.Tag|o.want.Ignore && cmp.Or(o.want.From, m.from.peer) == m.from.peer
 		}
 		arrive := func(m *Message) (taken bool) {
 			want := cut(&receives, slices.IndexFunc(receives, func(o *Receive) bool { return fits(o, m) }))
-			if got := x.receiveFor(m.from.peer, m.tag); got != want {
+			if got := x.receiveFor(m.from.peer, m.Tag); got != want {
 				t.Fatalf("a message found receive %p, want %p", got, want)
 			} else if got != nil {
 				x.unlist(got)

@@ -2,18 +2,25 @@ package inbox
 
 import (
 	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/work"
 )
+
+// Header is what a wire knows of a message besides its bytes.
+type Header struct {
+	work.Envelope
+	ID      uint32
+	Confirm bool // its sender waits for Taken
+}
 
 // Message is an incoming message that is not yet all in its receive's buffer. Its head
 // comes unasked, and is buffered if need be. The rest is for its wire to Fetch.
 type Message struct {
-	ID uint32
+	Header
 	// Transfer is the wire's own, to find what it has made for Fetch.
 	Transfer uint32
 	// Fetched is how far that has come.
 	Fetched int
 
-	confirm  bool
 	fetching bool // its wire has been told to Fetch, and not to Forget
 	filled   bool // what follows the head has come
 	spilled  bool // it has been taken from a receive
@@ -26,14 +33,13 @@ type Message struct {
 	filed      *queue.Entry[key, Message]
 	next       *Message // among the spare
 	from       *Sender
-	tag        uint64
 	size, head int
 	got        int // how much of the head has come
 	receive    *Receive
 	arrival    uint64
 	pooled     *[]byte
 	buffered   []byte // the head, while no receive has taken it; or all, once it has spilled
-	inline     [64]byte
+	inline     [40]byte
 }
 
 // Size returns the message's length.
@@ -42,16 +48,16 @@ func (m *Message) Size() int { return m.size }
 // Head returns how much of the head has come, and its length.
 func (m *Message) Head() (got, head int) { return m.got, m.head }
 
-// Buf returns where a message that has found a receive goes, as far as it fits.
-func (m *Message) Buf() []byte {
+// Aim gives v the memory that a message which has found a receive goes to, and returns how
+// much of the message fits.
+func (m *Message) Aim(v *work.Vector) int {
 	if m.spilled {
-		return m.buffered
+		v.Reset(m.buffered)
+	} else {
+		v.Set(&m.receive.Vector)
 	}
-	return m.receive.Buf[:min(m.size, len(m.receive.Buf))]
+	return min(m.size, v.Len())
 }
-
-// Confirmed reports whether its sender waits for Taken.
-func (m *Message) Confirmed() bool { return m.confirm }
 
 // Matched reports whether the message has a receive.
 func (m *Message) Matched() bool { return m.receive != nil }
@@ -67,7 +73,7 @@ type spareMessages struct {
 
 const maxBatch = 256
 
-func (s *Sender) newMessage(tag uint64, size, head int, id uint32, confirm bool) *Message {
+func (s *Sender) newMessage(h *Header, size, head int) *Message {
 	spare := &s.in.spareMessages
 	if spare.first == nil {
 		batch := make([]Message, min(spare.made+1, maxBatch))
@@ -78,18 +84,17 @@ func (s *Sender) newMessage(tag uint64, size, head int, id uint32, confirm bool)
 	}
 	m := spare.first
 	spare.first, m.next = m.next, nil
-	m.node.Item, m.from, m.tag = m, s, tag
-	m.ID, m.confirm, m.size, m.head = id, confirm, size, head
+	m.node.Item, m.from, m.Header, m.size, m.head = m, s, *h, size, head
 	s.in.arrivals++
 	m.arrival = s.in.arrivals
 	return m
 }
 
 // Start begins a message of which more is to come, under an id that no Partial one has.
-func (s *Sender) Start(tag uint64, size, head int, id uint32, confirm bool) *Message {
+func (s *Sender) Start(h *Header, size, head int) *Message {
 	s.charge(head)
-	m := s.newMessage(tag, size, head, id, confirm)
-	queue.Put(&s.partial, id, m)
+	m := s.newMessage(h, size, head)
+	queue.Put(&s.partial, h.ID, m)
 	s.route(m, false)
 	return m
 }
@@ -106,10 +111,12 @@ func (s *Sender) Ordered() bool { return s.in.limit == 0 }
 // route gives a message to a receive, or lets it wait: in front if it has before.
 func (s *Sender) route(m *Message, again bool) {
 	s.in.Spell()
-	switch r := s.receiveFor(m.tag); {
+	switch r := s.receiveFor(&m.Envelope); {
 	case r != nil:
 		s.in.unlist(r)
 		s.offer(m, r)
+	case m.Answers():
+		s.drop(m)
 	case again:
 		s.in.rewait(m)
 	default:
@@ -122,13 +129,14 @@ func (s *Sender) offer(m *Message, r *Receive) {
 	if len(s.aside) > 0 && s.unhold(m) {
 		defer s.rematch()
 	}
-	s.matches++
-	if r.match, r.msg, r.pacing = s.matches, m, (pacing{}); r.claim == claiming {
-		m.claimed = true
-		r.complete(m.size, 0, m.tag, s.peer, nil)
+	if r.Kind != work.Peek && !m.Answers() {
+		s.matches++
+	}
+	if r.role == claiming || r.role == looking {
+		s.show(m, r)
 		return
 	}
-	m.receive = r
+	m.receive, r.match, r.msg, r.pacing = r, s.matches, m, pacing{}
 	if s.matched.Push(&r.node); m.got < m.size && r.want.From == nil && !s.Ordered() && !s.ended {
 		s.watch()
 	}
@@ -140,13 +148,13 @@ func (s *Sender) offer(m *Message, r *Receive) {
 }
 
 // Room returns where the next n bytes of the head belong, which has that many to come.
-// It is shorter than n if the receive's buffer is.
+// It is shorter than n if the receive's buffer is, or one of its slices ends there.
 func (m *Message) Room(n int) []byte {
 	if m.spilled {
 		return m.buffered[m.got : m.got+n]
 	} else if r := m.receive; r != nil {
 		m.unbuffer()
-		return r.Buf[min(m.got, len(r.Buf)):min(m.got+n, len(r.Buf))]
+		return r.Run(m.got, m.got+n)
 	}
 	if m.got+n > len(m.buffered) {
 		size := m.head
@@ -158,7 +166,14 @@ func (m *Message) Room(n int) []byte {
 	return m.buffered[m.got : m.got+n]
 }
 
-// Got follows Room, once the bytes are there.
+// Put copies the next bytes of the head to where they belong.
+func (m *Message) Put(b []byte) {
+	if n := copy(m.Room(len(b)), b); n < len(b) {
+		m.receive.Scatter(m.got+n, b[n:])
+	}
+}
+
+// Got follows Room or Put, once the bytes are there.
 func (m *Message) Got(n int) {
 	if m.got += n; m.got == m.size {
 		delete(m.from.partial, m.ID)
@@ -190,12 +205,12 @@ func (s *Sender) advance(m *Message) {
 		}
 		return
 	}
-	copy(r.Buf, m.buffered)
-	size, tag, id, confirm := m.size, m.tag, m.ID, m.confirm
+	r.Scatter(0, m.buffered)
+	size, h := m.size, m.Header
 	r.msg = nil
 	s.unmatch(m)
 	s.free(m)
-	s.finish(r, size, tag, id, confirm)
+	s.finish(r, size, &h)
 }
 
 // Withdraw forgets a partial message that its sender has taken back.
@@ -209,9 +224,16 @@ func (s *Sender) Withdraw(m *Message) {
 		return
 	}
 	overtaken := s.overtaken(m) && s.Ordered() // with tags, messages may change places
-	if s.unmatch(m); r.Doom == nil && (r.claim != noClaim || overtaken) {
+	switch s.unmatch(m); {
+	case r.Doom != nil:
+		r.fail(s.account, r.Doom)
+	case m.Answers():
+		r.fail(s.account, ErrAnswerWithdrawn)
+	case r.role == redeeming:
+		r.fail(s.account, ErrGone)
+	case r.role != taking || overtaken:
 		r.fail(s.account, ErrWithdrawn)
-	} else {
+	default:
 		s.in.retry(r)
 	}
 	s.free(m)
@@ -219,7 +241,7 @@ func (s *Sender) Withdraw(m *Message) {
 
 // overtaken reports whether m's receive is posted, and later messages have matched since.
 func (s *Sender) overtaken(m *Message) bool {
-	return m.receive.match != s.matches && m.receive.Posted()
+	return m.receive.match != s.matches && m.receive.Posted() && !m.Answers()
 }
 
 // discard forgets a message that has no receive.

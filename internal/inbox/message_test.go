@@ -23,7 +23,7 @@ func TestRecordsFollowTheNumberOfMessagesAndNotTheirSize(t *testing.T) {
 	s := Sender{in: new(Inbox), window: 1 << 30, room: 1 << 30}
 	for n := 1; n <= 4*maxBatch; n++ {
 		s.room -= 64 << 10
-		s.newMessage(0, 64<<10, 64<<10, 0, false)
+		s.newMessage(&Header{}, 64<<10, 64<<10)
 		if made := s.in.spareMessages.made; made < n || made >= min(2*n, n+maxBatch) {
 			t.Fatalf("%d messages have %d records", n, made)
 		}

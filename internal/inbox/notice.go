@@ -49,7 +49,7 @@ func (in *Inbox) beginNotice(r *Receive) {
 func (s *Sender) noticed(r *Receive, data uint64, n int) {
 	s.account.Done[work.Notice].Add(n)
 	s.refundNotice()
-	r.complete(n, data, 0, s.peer, nil)
+	r.complete(&work.Completion{N: n, Data: data, From: s.peer})
 }
 
 func (s *Sender) refundNotice() {

@@ -28,7 +28,7 @@ type Wire interface {
 	// Forget says that a message given to Fetch is complete, or has come to nothing.
 	Forget(m *Message)
 	// Movable reports whether the rest of a message given to Fetch can still go elsewhere.
-	// Moved says that Room and Buf now give other memory, which has all that has come.
+	// Moved says that Room and Aim now give other memory, which has all that has come.
 	Movable(m *Message) bool
 	Moved(m *Message)
 	// Strides returns a number that changes as the connection's work gets on.
@@ -55,11 +55,13 @@ type Sender struct {
 	Shut  bool
 	ended bool
 
-	wire                    Wire
-	window                  int
+	wire   Wire
+	window int
+	widening
 	noticeRoom, owedNotices int
 	partial                 map[uint32]*Message
 	matched                 queue.List[Receive] // to partial messages
+	calls                   queue.List[Receive] // to the peer, that have no answer yet
 	aside                   []*Message          // those for which receives from anyone pass it over
 	node                    queue.Node[Sender]
 	counted, lastActive     uint64
@@ -105,6 +107,7 @@ func (s *Sender) Owed() (bytes, notices int) { return max(s.owed, 0), s.owedNoti
 
 // Return gives all that is owed back to the peer.
 func (s *Sender) Return() {
+	s.returned, s.crowded = min(s.returned+max(s.owed, 0), s.window), false
 	s.room, s.noticeRoom = s.room+max(s.owed, 0), s.noticeRoom+s.owedNotices
 	s.owed, s.owedNotices = min(s.owed, 0), 0
 }
@@ -157,7 +160,10 @@ func (s *Sender) tell() {
 // Matched yields the receives whose messages are arriving.
 func (s *Sender) Matched() iter.Seq[*Receive] { return s.matched.All() }
 
-// Busy reports whether there is such a receive.
+// Calls yields the calls that have no answer yet.
+func (s *Sender) Calls() iter.Seq[*Receive] { return s.calls.All() }
+
+// Busy reports whether a message is arriving for a receive.
 func (s *Sender) Busy() bool { return !s.matched.Empty() }
 
 // Refuse fails the receives that wait for a peer alone, under any of its names, or else under
@@ -189,12 +195,14 @@ func (s *Sender) End(cause error) {
 	in.reserved += (Notices-s.noticeRoom)*noticeCost - s.room
 	s.tell()
 	if in.limit == 0 && len(s.partial) > 0 {
-		behind := false
+		hole := in.arrivals + 1
 		for _, m := range s.partial {
-			behind = behind || !m.node.In(&in.waiting) // matched, and so ahead of all that wait
+			if !m.Answers() {
+				hole = min(hole, m.arrival)
+			}
 		}
 		for m := range in.waiting.All() {
-			if behind = behind || s.partial[m.ID] == m; behind {
+			if m.arrival >= hole {
 				s.discard(m)
 			}
 		}
@@ -207,9 +215,9 @@ func (s *Sender) End(cause error) {
 	for r := range s.matched.All() {
 		m := r.msg
 		switch s.unmatch(m); {
-		case in.limit == 0 || r.want.From != nil || r.Err != nil:
+		case in.limit == 0 || r.want.From != nil || r.Err != nil || m.Answers():
 			r.fail(s.account, cause)
-		case r.claim != noClaim && r.Doom == nil:
+		case r.role != taking && r.Doom == nil:
 			r.fail(s.account, ErrWithdrawn)
 		default:
 			in.retry(r) // one peer's end is no concern of a receive that takes anyone's
@@ -232,4 +240,7 @@ func (s *Sender) Trim() {
 	in.byWant.Trim()
 	in.byTag.Trim()
 	in.unread.Trim()
+	if len(in.byRef)+len(in.claims) == 0 {
+		in.byRef, in.claims = nil, nil
+	}
 }

@@ -14,7 +14,10 @@ import (
 //	| version | 0 | op | 0 | flags | size | CQ data | tag |
 const HeaderSize = 64
 
-const opVersion = 2
+const (
+	opVersion = 2
+	flagData  = 1 << 17 // FI_REMOTE_CQ_DATA
+)
 
 // Type is a kind of packet.
 type Type uint8
@@ -67,14 +70,20 @@ type Header struct {
 	Control    uint64 // a segment's place, or a number of credits
 	Size       uint64 // of the whole message
 	Tag        uint64 // for an atomic, see Atomic.Tag
+	Data       uint64 // a message's remote CQ data, if HasData is set
+	HasData    bool
 }
 
-// Append appends h to b, with no flags and no CQ data.
+// Append appends h to b.
 func (h *Header) Append(b []byte) []byte {
 	b = le.AppendUint32(le.AppendUint16(append(b, ctrlVersion, byte(h.Type)), h.SegmentLen), h.SegmentNo)
 	b = le.AppendUint64(le.AppendUint64(le.AppendUint64(b, uint64(h.Conn)), h.ID), h.Control)
-	b = le.AppendUint64(append(b, opVersion, 0, byte(h.Op), 0, 0, 0, 0, 0), h.Size)
-	return le.AppendUint64(le.AppendUint64(b, 0), h.Tag)
+	flags := uint32(0)
+	if h.HasData {
+		flags = flagData
+	}
+	b = le.AppendUint64(le.AppendUint32(append(b, opVersion, 0, byte(h.Op), 0), flags), h.Size)
+	return le.AppendUint64(le.AppendUint64(b, h.Data), h.Tag)
 }
 
 var (
@@ -96,6 +105,9 @@ func (h *Header) Parse(b []byte) (body []byte, err error) {
 	}
 	*h = Header{Type: Type(b[1]), SegmentLen: le.Uint16(b[2:]), SegmentNo: le.Uint32(b[4:]), Conn: le.Uint32(b[8:]),
 		ID: le.Uint64(b[16:]), Control: le.Uint64(b[24:]), Op: Op(b[34]), Size: le.Uint64(b[40:]), Tag: le.Uint64(b[56:])}
+	if h.HasData = h.Type <= Rendezvous && le.Uint32(b[36:])&flagData != 0; h.HasData {
+		h.Data = le.Uint64(b[48:])
+	}
 	body = b[HeaderSize:]
 	n := uint64(len(body))
 	switch h.Type { // the rest have bodies of their own

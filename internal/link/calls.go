@@ -7,12 +7,16 @@ import (
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/internal/work"
 )
 
 // QueueDepth is the number of posted operations that may be outstanding on a connection in
 // each of three classes: receives, sends and one-sided operations.
 const QueueDepth = 1024
+
+// listAtOnce is how much of a list is done in its call, which holds the lock all the while.
+const listAtOnce = 1 << 20
 
 // An operation is first tried at once, and gets a record only if that cannot be. Send and post
 // have Port.SendNow written out, which saves a call; keep the three alike.
@@ -68,7 +72,11 @@ func (l *link) wait(ctx context.Context, r *work.Request) work.Completion {
 	if err := l.check(r); err != nil || ctx.Err() != nil {
 		return work.Completion{Err: l.worker.turnAway(ctx, &p.Account, r.Kind, err)}
 	}
-	o := p.Submit(r, nil)
+	o := l.start(r, nil)
+	if o == nil {
+		l.push()
+		return work.Completion{ID: r.ID, Kind: r.Kind, N: r.Size()}
+	}
 	p.Source.Flush()
 	o.Await(ctx, e, &p.Source)
 	c := o.Result()
@@ -77,14 +85,42 @@ func (l *link) wait(ctx context.Context, r *work.Request) work.Completion {
 	return c
 }
 
+// start begins a send or one-sided operation that has been checked. It returns nil if that is done already.
+func (l *link) start(r *work.Request, m *work.Member) *wire.Op {
+	switch {
+	case r.Blocks != nil:
+		if done := l.blocksNow(r); done < len(r.Blocks) {
+			return l.port.SubmitList(r, m, done)
+		}
+	case r.Kind != work.Send || r.Level != work.Sent || r.Fence || !l.wire.PutWhole(r.Envelope(), r.Buf, r.More):
+		return l.port.Submit(r, m)
+	}
+	return nil
+}
+
+// blocksNow does as many of a list's blocks as it can at once, and returns how many.
+func (l *link) blocksNow(r *work.Request) (done int) {
+	k, blocks := r.Kind, r.Blocks
+	if k == work.WriteNotify {
+		k, blocks = work.Write, blocks[:len(blocks)-1]
+	}
+	for left := listAtOnce; done < len(blocks) && !r.Fence; done++ {
+		b := &blocks[done]
+		if left -= max(len(b.Buf), 256); left < 0 || !l.accessNow(k, b.Buf, &b.Remote, b.Offset) {
+			break
+		}
+	}
+	return done
+}
+
 // check refuses what can be known to be wrong.
 func (l *link) check(r *work.Request) error {
 	if err := l.worker.check(r); err != nil {
 		return err
 	} else if l.state != open {
 		return l.refusal
-	} else if memory.Stale(r.Buf) {
-		return work.ErrStale
+	} else if err := r.CheckBuffers(); err != nil {
+		return err
 	}
 	err := l.wire.Check(*r)
 	if err != nil && r.Level == work.Persistent {
@@ -103,7 +139,7 @@ func (w *worker) check(r *work.Request) error {
 
 // usual is a quick way to know that check would pass a request that is no flush.
 func (w *worker) usual(r *work.Request) bool {
-	return r.Level <= work.Delivered && (r.Tag|r.Ignore)&w.inbox.BadTags == 0
+	return r.Level <= work.Delivered && r.Simple() && r.Blocks == nil && (r.Tag|r.Ignore)&w.inbox.BadTags == 0
 }
 
 // post starts operations that complete on cq, up to the first that it refuses. They are on a
@@ -126,7 +162,7 @@ func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepte
 	}
 	port := l.port
 	switch {
-	case r.Kind != work.Send, r.Level != work.Sent, r.Fence, (r.Tag|r.Ignore)&w.inbox.BadTags != 0, !port.Open(len(r.Buf)), memory.Stale(r.Buf),
+	case r.Kind != work.Send, r.Level != work.Sent, r.Fence, !r.Simple(), (r.Tag|r.Ignore)&w.inbox.BadTags|r.Data != 0, !port.Open(len(r.Buf)), memory.Stale(r.Buf),
 		port.Ring != nil && !port.Ring.Put(r.Tag, r.Buf), port.Ring == nil && !l.wire.Put(r.Tag, r.Buf):
 		return w.postAll(cq, l, p, rs)
 	}
@@ -156,8 +192,8 @@ func (w *worker) postAll(cq *work.CQ, l *link, p *Peer, rs []work.Request) (acce
 			n = 0
 			l, err = w.linkTo(p, r)
 		default:
-			n, err = l.post(m, r)
-			push = push || l.port.Ring == nil || l.port.InTheWay != 0 || l.port.Source.Due()
+			n, err = l.post(m, p, r)
+			push = push || l.port.Ring == nil || l.port.Queued > 0 || l.port.InTheWay != 0 || l.port.Source.Due()
 		}
 	}
 	if unpolled := m.Settle(); push {
@@ -178,17 +214,26 @@ func (w *worker) linkTo(p *Peer, r *work.Request) (*link, error) {
 	return nil, w.inbox.Account.Failure(r.Kind, cmp.Or(r.Check(), errMisplaced))
 }
 
-func (l *link) post(m *work.Member, r *work.Request) (accepted int, err error) {
-	if l.worker.usual(r) && !r.Fence && (l.accessNow(r.Kind, r.Buf, &r.Remote, r.Offset) ||
-		r.Kind == work.Send && r.Level == work.Sent && !memory.Stale(r.Buf) && l.port.SendNow(r.Tag, r.Buf)) {
+func (l *link) post(m *work.Member, p *Peer, r *work.Request) (accepted int, err error) {
+	w := l.worker
+	if w.usual(r) && !r.Fence && (l.accessNow(r.Kind, r.Buf, &r.Remote, r.Offset) ||
+		r.Kind == work.Send && r.Level == work.Sent && r.Data == 0 && !memory.Stale(r.Buf) && l.port.SendNow(r.Tag, r.Buf)) {
 		c := m.Add()
 		c.ID, c.Kind, c.N = r.ID, r.Kind, len(r.Buf)
-	} else if err := l.check(r); err != nil {
+		return 1, nil
+	}
+	switch err := l.check(r); {
+	case err != nil:
 		return 0, l.port.Account.Failure(r.Kind, err)
-	} else if l.port.Posted(r.Kind) >= QueueDepth {
+	case r.Kind == work.Call && w.inbox.Posted() >= w.depth:
+		return 0, full(&w.errFull, w.inbox.Account, w.depth)
+	case r.Kind == work.Call:
+		l.call(new(*r), p, m) // the caller's is not to change
+	case l.port.Posted(r.Kind) >= QueueDepth:
 		return 0, full(&l.errFull, &l.port.Account, QueueDepth)
-	} else {
-		l.port.Submit(r, m)
+	case l.start(r, m) == nil:
+		c := m.Add()
+		c.ID, c.Kind, c.N = r.ID, r.Kind, r.Size()
 	}
 	return 1, nil
 }
@@ -201,23 +246,13 @@ func (w *worker) postReceives(m *work.Member, rs []work.Request, from *Peer) (ac
 		}
 	}
 	r := &rs[0]
-	buf := r.Buf
-	switch {
-	case !w.usual(r):
-		err = w.check(r)
-	case r.Kind == work.Recv:
-		err = w.checkRecv(buf, nil)
-	case from != nil:
-		err = errMisplaced
-	default:
-		buf, err = nil, w.checkNotice()
-	}
-	if err != nil {
+	if err := w.checkReceive(r, from); err != nil {
 		return 0, w.inbox.Account.Failure(r.Kind, err)
 	} else if w.inbox.Posted() >= w.depth {
 		return 0, full(&w.errFull, w.inbox.Account, w.depth)
+	} else if _, err := w.receive(r, from, m); err != nil {
+		return 0, w.inbox.Account.Failure(r.Kind, err)
 	}
-	w.begin(w.inbox.New(r.Kind, buf, match(from, r.Tag, r.Ignore), m, r.ID), from)
 	return 1, nil
 }
 

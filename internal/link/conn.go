@@ -52,11 +52,19 @@ func (c *Conn) Send(ctx context.Context, b []byte) error {
 	return c.send(ctx, &c.link, nil, 0, b)
 }
 
-// Do runs a one-sided operation and waits for it.
-func (c *Conn) Do(ctx context.Context, r *work.Request) (data uint64, err error) {
+// Do runs any operation and waits for it.
+func (c *Conn) Do(ctx context.Context, r *work.Request) work.Completion {
+	if r.Kind.Receives() {
+		return c.Receive(ctx, r, nil)
+	}
 	c.engine.Lock()
-	done := c.link.wait(ctx, r)
-	return done.Data, done.Err
+	return c.link.do(ctx, r, nil)
+}
+
+// CallFunc is Do for a call whose answer goes to the buffer that pick returns for its size.
+func (c *Conn) CallFunc(ctx context.Context, r *work.Request, pick func(size int) []byte) work.Completion {
+	c.engine.Lock()
+	return c.link.ask(ctx, r, nil, pick)
 }
 
 // Access is Do for a write or a read.

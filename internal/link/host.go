@@ -24,6 +24,7 @@ type Host struct {
 	Regions      *memory.Table
 	CloseTimeout time.Duration
 	Spin         time.Duration
+	Widest       int // as in wire.Env
 
 	env                        wire.Env
 	ledger                     work.Ledger
@@ -39,7 +40,7 @@ var ErrHostClosed = errs.New(net.ErrClosed, "", "the domain is closed")
 
 // Init readies the host.
 func (h *Host) Init() {
-	h.env.Regions, h.env.Logger, h.env.CloseTimeout = h.Regions, h.Logger, h.CloseTimeout
+	h.env.Regions, h.env.Logger, h.env.CloseTimeout, h.env.Widest = h.Regions, h.Logger, h.CloseTimeout, h.Widest
 	h.Failed, h.workers = h.ledger.Fail, map[*worker]struct{}{}
 }
 
@@ -111,7 +112,7 @@ func (w *worker) release(r *memory.Region, start time.Time) (wait func()) {
 	var warned []*link
 	span := memory.SpanOf(r.Buf)
 	note := func(t *work.Ticket) {
-		if span.Overlaps(memory.SpanOf(t.Buf)) {
+		if t.Overlaps(span) {
 			users = append(users, t.Hold())
 		}
 	}

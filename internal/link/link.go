@@ -148,7 +148,7 @@ func (l *link) refuse(next state, cause error) {
 	p.InTheWay |= wire.Ending
 	p.Source.Wind()
 	l.endCtx(p.Account.Wrap("connection", cause))
-	if l.peer == nil {
+	if l.endKnown = p.Inbox.RefuseCalls(l.refusal) || l.endKnown; l.peer == nil {
 		if w.inbox.Refuse(l.refusal); next == closing || next > failed {
 			w.refusal = l.refusal
 		}

@@ -166,14 +166,25 @@ func (p *Peer) Send(ctx context.Context, tag uint64, b []byte) error {
 	return p.endpoint.send(ctx, nil, p, tag, b)
 }
 
-// Do runs a one-sided operation and waits for it.
-func (p *Peer) Do(ctx context.Context, r *work.Request) (data uint64, err error) {
+// Do runs any operation and waits for it.
+func (p *Peer) Do(ctx context.Context, r *work.Request) work.Completion {
+	if r.Kind.Receives() {
+		return p.endpoint.Receive(ctx, r, p)
+	}
 	l, err := p.lock(r.Kind)
 	if err != nil {
-		return 0, err
+		return work.Completion{Err: err}
 	}
-	done := l.wait(ctx, r)
-	return done.Data, done.Err
+	return l.do(ctx, r, p)
+}
+
+// CallFunc is as Conn.CallFunc.
+func (p *Peer) CallFunc(ctx context.Context, r *work.Request, pick func(size int) []byte) work.Completion {
+	l, err := p.lock(r.Kind)
+	if err != nil {
+		return work.Completion{Err: err}
+	}
+	return l.ask(ctx, r, p, pick)
 }
 
 // Access is Do for a write or a read.

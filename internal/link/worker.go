@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -47,7 +48,7 @@ func (w *worker) turnAway(ctx context.Context, a *work.Account, k work.Kind, err
 var (
 	errOtherEndpoint = errs.New(nil, "get it from this endpoint", "Match.From is a peer of another endpoint")
 	errNoTags        = errs.New(errors.ErrUnsupported, "use an Endpoint", "a Conn has no tags")
-	errMisplaced     = errs.New(errors.ErrUnsupported, "post OpNotice on the Endpoint, OpRecv on either, and the rest on a Peer",
+	errMisplaced     = errs.New(errors.ErrUnsupported, "use the Endpoint for OpNotice, a Peer for what it starts, and either for what takes or looks at a message",
 		"this kind of operation does not belong here")
 )
 
@@ -120,7 +121,7 @@ func (w *worker) direct(from *Peer) *link {
 
 // Recv receives the next message that fits a tag, from a peer or if that is nil from anyone.
 // It needs no record for as long as it is first in line, and keeps the lock.
-func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uint64) (int, uint64, *Peer, error) {
+func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uint64) (Status, error) {
 	err := ctx.Err()
 	w.engine.Lock()
 	l, spun := w.direct(from), false
@@ -138,11 +139,26 @@ func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uin
 		}
 		if spun = step == progress.Idle; step == progress.Done {
 			w.engine.Unlock()
-			return n, got, l.home, nil
+			return Status{From: l.home, Tag: got, N: n}, nil
 		}
 	}
 	c := w.await(ctx, b, from, tag, ignore, spun)
-	return c.N, c.Tag, PeerOf(c.From), c.Err
+	return StatusOf(&c), c.Err
+}
+
+// Status describes a received message. Package weft's is laid out alike.
+type Status struct {
+	From    *Peer
+	Tag     uint64
+	N       int
+	Data    uint64
+	HasData bool
+	Ref     work.Ref
+}
+
+// StatusOf returns that of a receive's completion.
+func StatusOf(c *work.Completion) Status {
+	return Status{From: PeerOf(c.From), Tag: c.Tag, N: c.N, Data: c.Data, HasData: c.HasData, Ref: c.Ref}
 }
 
 // await is Recv with a record, which does not spin if it has already.
@@ -162,8 +178,8 @@ func (w *worker) await(ctx context.Context, b []byte, from *Peer, tag, ignore ui
 // RecvFunc receives into the buffer that pick returns for the message's size. Pick runs
 // without the lock, while the message is set aside for this call.
 func (w *worker) RecvFunc(ctx context.Context, pick func(size int) []byte, from *Peer, tag, ignore uint64) work.Completion {
-	for e := &w.engine; ; {
-		e.Lock()
+	for {
+		w.engine.Lock()
 		want := match(from, tag, ignore)
 		if err := w.checkRecv(nil, from); err != nil || ctx.Err() != nil {
 			return work.Completion{Err: w.turnAway(ctx, w.inbox.Account, work.Recv, err)}
@@ -171,26 +187,87 @@ func (w *worker) RecvFunc(ctx context.Context, pick func(size int) []byte, from 
 		r := w.inbox.New(work.Recv, nil, want, nil, 0)
 		r.Claim()
 		w.begin(r, from)
-		r.Await(ctx, e, nil)
+		r.Await(ctx, &w.engine, nil)
 		m, c := r.Claimed(), w.finish(r)
 		if c.Err != nil {
 			return c
-		}
-		buf := pick(c.N)
-		e.Lock()
-		if err := w.checkRecv(buf, from); err != nil {
-			w.inbox.Unclaim(m)
-			return work.Completion{Err: w.turnAway(ctx, w.inbox.Account, work.Recv, err)}
-		}
-		if r = w.inbox.Take(m, buf, want); r == nil {
-			e.Unlock()
-			continue
-		}
-		r.Await(ctx, e, nil)
-		if c = w.finish(r); !errors.Is(c.Err, inbox.ErrWithdrawn) {
+		} else if c, ok := w.take(ctx, m, pick(c.N), from, want); ok {
 			return c
 		}
 	}
+}
+
+// take takes the lock, and receives a message that was set aside. It reports false if that has come to nothing.
+func (w *worker) take(ctx context.Context, m *inbox.Message, buf []byte, from *Peer, want inbox.Match) (work.Completion, bool) {
+	w.engine.Lock()
+	if err := w.checkRecv(buf, from); err != nil {
+		w.inbox.Unclaim(m)
+		return work.Completion{Err: w.turnAway(ctx, w.inbox.Account, work.Recv, err)}, true
+	} else if m.Gone() {
+		w.engine.Unlock()
+		return work.Completion{}, false
+	}
+	r := w.inbox.New(work.Recv, buf, want, nil, 0)
+	w.inbox.Take(m, r)
+	r.Await(ctx, &w.engine, nil)
+	c := w.finish(r)
+	return c, c.Err != inbox.ErrWithdrawn //nolint:errorlint // this very value
+}
+
+// checkReceive checks a request of a kind that Receives.
+func (w *worker) checkReceive(r *work.Request, from *Peer) error {
+	if err := w.check(r); err != nil {
+		return err
+	} else if r.Kind != work.Notice {
+		return cmp.Or(w.checkRecv(nil, from), r.CheckBuffers())
+	} else if from != nil {
+		return errMisplaced
+	}
+	return w.checkNotice()
+}
+
+// receive begins such a request, which has been checked.
+func (w *worker) receive(req *work.Request, from *Peer, m *work.Member) (*inbox.Receive, error) {
+	var claimed *inbox.Message
+	if req.Ref != (work.Ref{}) {
+		if claimed = w.inbox.Redeem(req.Ref); claimed == nil {
+			return nil, inbox.ErrNoClaim
+		} else if claimed.Gone() {
+			return nil, inbox.ErrGone
+		}
+	} else if req.NoWait {
+		w.engine.Begin(nil)
+		w.engine.Poll(nil)
+	}
+	r := w.inbox.New(req.Kind, nil, match(from, req.Tag, req.Ignore), m, req.ID)
+	if req.Kind == work.Recv {
+		r.Buf = req.Buf
+		r.Append(req.More...)
+	}
+	if claimed != nil {
+		w.inbox.Finish(claimed, r)
+	} else if w.begin(r, from); req.NoWait && r.Waiting() {
+		r.GiveUp()
+	}
+	return r, nil
+}
+
+// Receive runs a request of a kind that Receives, and waits for it. Any other is misplaced.
+func (w *worker) Receive(ctx context.Context, req *work.Request, from *Peer) work.Completion {
+	w.engine.Lock()
+	var r *inbox.Receive
+	err := cmp.Or(req.Check(), errMisplaced)
+	if req.Kind.Receives() {
+		err = w.checkReceive(req, from)
+	}
+	if err == nil && ctx.Err() == nil {
+		r, err = w.receive(req, from, nil)
+	}
+	if r == nil {
+		return work.Completion{Err: w.turnAway(ctx, w.inbox.Account, req.Kind, err)}
+	}
+	r.Await(ctx, &w.engine, nil)
+	return w.finish(r)
 }
 
 // WaitNotice returns the next notice.

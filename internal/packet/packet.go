@@ -49,6 +49,8 @@ const (
 	Flush                       // address, key, length
 	Source                      // offset, length, key: copy the rest from this mapping of the sender's
 	Fetched                     // offset: all before it has been copied from a Source
+	Widen                       // bytes: the window grows by so much credit
+	Narrow                      // bytes: so much of that is given back
 
 	// Types from Optional up are skipped by a receiver that does not know them.
 	Optional Type = 0x80
@@ -60,7 +62,8 @@ const (
 var words = [256]uint8{
 	Tagged: 1, Wrote: 2, Start: 3, Head: 2, Want: 4, Fill: 2, Notice: 3, Refuse: 1, Write: 2,
 	Read: 3, FetchAdd: 4, CompareSwap: 4, Result: 2, Credit: 3, Lookup: 1,
-	Grant: 4, Bye: 1, Ack: 1, Store: 4, Flush: 3, Source: 3, Fetched: 1, Shut: 1, WasShut: 1,
+	Grant: 4, Bye: 1, Ack: 1, Store: 4, Flush: 3, Source: 3, Fetched: 1, Widen: 1, Narrow: 1,
+	Shut: 1, WasShut: 1,
 }
 
 // Flags. Unknown ones are ignored.
@@ -69,10 +72,17 @@ const (
 	FlagHeard   = 1 // Bye: the peer's has been heard
 	FlagDirect  = 1 // Want, Grant: the address and key are for the queue pair's own writes and reads
 
+	// Each of these adds a word in front of the payload of a Message, Tagged or Start, in this order.
+	FlagData    = 2
+	FlagRequest = 4 // the caller's number for the call
+	FlagAnswer  = 8 // that number; not with FlagRequest
+
 	FlagArriving    = 1 // Credit: more than Credits has arrived since the last one that said so
+	FlagCrowded     = 2 // Credit: a receive waits while unreceived messages hold the window
 	FlagReadFlushes = 2 // Grant: a read after those writes makes them durable
 	FlagPersists    = 4 // Grant: so does the adapter's own flush
 	FlagPersistent  = 1 // Flush
+	FlagList        = 1 // Notice: the payload is a word, the length of all the blocks
 	FlagSource      = 1 // Revoke: the id is the key of a Source
 )
 

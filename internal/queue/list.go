@@ -25,6 +25,9 @@ func (l *List[T]) Empty() bool { return l.head == nil }
 // First returns the oldest item, or nil.
 func (l *List[T]) First() *T { return l.head.item() }
 
+// Last returns the newest item, or nil.
+func (l *List[T]) Last() *T { return l.tail.item() }
+
 // Next returns the item after n, or nil.
 func (n *Node[T]) Next() *T { return n.next.item() }
 

@@ -28,7 +28,7 @@ func (p *Port) Abandon(o *Op, cause error) {
 	case o.Stage == AwaitResult:
 		g := p.spareOp()
 		g.state, g.Kind = o.state, o.Kind
-		g.Ghost, g.counted = true, false
+		g.Ghost, g.counted, g.whole = true, false, nil
 		p.Finish(o, cause)
 		p.slots[g.ID&uint32(len(p.slots)-1)] = g
 		p.n, p.ghosts = p.n+1, p.ghosts+1
@@ -51,19 +51,32 @@ func (p *Port) Keep(o *Op) {
 
 // Withdraw, Abandon, Source and Use make an operation a work.Holder.
 func (o *Op) Withdraw(cause error) {
-	o.port.wire.Withdraw(o, cause)
-	o.port.Keep(o)
-	o.port.Hurry()
+	if o.list == nil {
+		o.port.wire.Withdraw(o, cause)
+		o.port.Keep(o)
+		o.port.Hurry()
+	}
 }
 
 func (o *Op) Abandon(cause error) (finishing bool) {
+	switch p := o.port; {
+	case o.list == nil:
+		o.abandon(cause)
+	case o.Stage == Queued:
+		p.dropParts(o, cause, cause)
+	default:
+		p.dropParts(o, Unknown(cause), cause)
+	}
+	o.port.Hurry()
+	return false
+}
+
+func (o *Op) abandon(cause error) {
 	p := o.port
 	if !p.wire.Withdraw(o, cause) {
 		p.wire.Abandon(o, cause)
 	}
 	p.Keep(o)
-	p.Hurry()
-	return false
 }
 
 func (o *Op) Source() *progress.Source { return &o.port.Source }

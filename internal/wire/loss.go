@@ -83,7 +83,9 @@ func (p *Port) LoseSent(first, last uint64, cause error) {
 // fails notes that o is going to complete with an error. A program does not wait for a write at
 // Sent before it announces it, nor for any write before it uses the next connection.
 func (p *Port) fails(o *Op) {
-	if errors.Is(o.Err, context.Canceled) {
+	if o.whole != nil {
+		p.partFails(o)
+	} else if errors.Is(o.Err, context.Canceled) {
 		return // the program knows, and a cancel costs only its own operation
 	} else if o.Posted() && o.Kind.Writes() && (o.Level == work.Sent || p.Cause != nil) && !o.doomed && !o.failing {
 		if p.Cause == nil {

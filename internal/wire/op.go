@@ -38,9 +38,10 @@ const (
 // a long message to its receive.
 type Op struct {
 	work.Ticket
-	Node queue.Node[Op]
-	port *Port
-	next *Op // among the spare
+	Node      queue.Node[Op]
+	port      *Port
+	next      *Op // among the spare
+	spareList *list
 	state
 }
 
@@ -70,32 +71,41 @@ type state struct {
 	Message *inbox.Message
 	Region  *memory.Region // that holds Buf, if the receiver may copy from there
 
+	Call  *inbox.Receive // if it is the request of one
+	list  *list          // if it has blocks
+	whole *Op            // if it is one of them
+	index int            // and which
+
+	Envelope  work.Envelope
 	Remote    packet.Remote
 	Target    provider.Target // the operation's first byte at the peer
-	Tag       uint64
-	Data, Cmp uint64 // for a flush, Data is its length
-	Born      uint64 // orders a connection's operations, from 1
-	Seq       uint64 // the acknowledgement that it waits for
+	Data, Cmp uint64          // for a flush, Data is its length; for a list and its notice, Cmp is that of all its blocks
+	Born      uint64          // orders a connection's operations, from 1
+	Seq       uint64          // the acknowledgement that it waits for
 	Scratch   [8]byte
 }
 
 // Submit queues a request that has been checked. It completes on m, or if that is nil it is
 // for Await and then Free.
 func (p *Port) Submit(r *work.Request, m *work.Member) *Op {
-	o, buf := p.newOp(), r.Buf
-	if r.Kind.Word() || r.Kind == work.Flush {
+	o, kind, buf := p.newOp(), r.Kind, r.Buf
+	if kind.Word() || kind == work.Flush {
 		buf = nil
+	} else if kind == work.Call {
+		kind = work.Send
 	}
-	if o.Issue(r.Kind, buf, m, r.ID); m != nil {
-		p.posted[class(r.Kind)]++
+	if o.Issue(kind, buf, m, r.ID); m != nil {
+		p.posted[class(kind)]++
 	}
-	o.Level, o.Fence, o.End, o.Tag = r.Level, r.Fence || r.Kind == work.Store64, len(buf), r.Tag
-	if r.Kind != work.Send {
-		o.Remote, o.Target = r.Remote, provider.Target{Addr: r.Remote.Base + uint64(r.Offset), Key: r.Remote.Key}
-		if o.Data, o.Cmp = r.Data, r.Compare; r.Kind == work.Flush {
-			o.Data = uint64(r.Len)
-		}
+	if kind == work.Send {
+		o.Append(r.More...)
+		o.Envelope = r.Envelope()
+	} else if o.aim(&r.Remote, r.Offset); kind == work.Flush {
+		o.Data = uint64(r.Len)
+	} else if o.Data = r.Data; kind == work.CompareSwap {
+		o.Cmp = r.Compare
 	}
+	o.Level, o.Fence, o.End = r.Level, r.Fence || kind == work.Store64, o.Len()
 	if o.Born = p.made; p.Wary && p.Loss.Pending() {
 		p.Loss.doom(o)
 	}
@@ -104,12 +114,19 @@ func (p *Port) Submit(r *work.Request, m *work.Member) *Op {
 	return o
 }
 
+func (o *Op) aim(far *packet.Remote, off int64) {
+	o.Remote, o.Target = *far, provider.Target{Addr: far.Base + uint64(off), Key: far.Key}
+}
+
+// Posted reports whether o completes on a queue, or is a part of one that does.
+func (o *Op) Posted() bool { return o.Ticket.Posted() || o.whole != nil && o.whole.Ticket.Posted() }
+
 // Transfer returns an operation for the rest of a message that has its receive. It ends in Drop.
 func (p *Port) Transfer(m *inbox.Message) *Op {
 	o := p.newOp()
 	_, head := m.Head()
-	o.Kind, o.Buf, o.Message, o.Stage, m.Transfer = work.Recv, m.Buf(), m, Moving, o.ID
-	o.Off, o.End, o.Head = head, len(o.Buf), head
+	o.Kind, o.Message, o.Stage, m.Transfer = work.Recv, m, Moving, o.ID
+	o.Off, o.End, o.Head = head, m.Aim(&o.Vector), head
 	return o
 }
 
@@ -123,7 +140,7 @@ func (o *Op) Advance(n int) {
 func (p *Port) Drop(o *Op) {
 	o.Node.Remove()
 	p.remove(o)
-	o.Buf, o.Err = nil, nil
+	o.Retire()
 	p.Free(o)
 }
 
@@ -132,7 +149,9 @@ func (o *Op) MoveTo(list *queue.List[Op], stage Stage) {
 	if o.Node.Remove(); list != nil {
 		list.Push(&o.Node)
 	}
-	o.Stage = stage
+	if o.Stage = stage; o.whole != nil && stage > Moving && o.whole.list.current == o {
+		o.port.issued(o)
+	}
 }
 
 // Fenced reports whether o has to wait for earlier requests.
@@ -170,7 +189,7 @@ func (p *Port) Post(o *Op, w provider.Work) bool {
 
 // PostPiece queues the next piece of o's data as work; t names o's first byte.
 func (p *Port) PostPiece(o *Op, kind provider.Kind, t provider.Target) bool {
-	piece := o.Buf[o.Off:min(o.End, o.Off+p.Limits.MaxTransfer)]
+	piece := o.Run(o.Off, min(o.End, o.Off+p.Limits.MaxTransfer))
 	t.Addr += uint64(o.Off)
 	if !p.Post(o, provider.Work{Kind: kind, Buf: piece, Target: t}) || o.Err == provider.ErrHosted { //nolint:errorlint // this very value
 		return false
@@ -250,8 +269,17 @@ func (p *Port) complete(o *Op) {
 		p.Requests--
 		p.WakeIf(!p.Fresh.Empty())
 	}
-	n, data, err := len(o.Buf), uint64(0), o.Err
+	if p.InTheWay&Ending != 0 {
+		p.Wake() // closing may have been waiting for this one
+		defer p.Account.Fold()
+	}
+	n, data, err := o.Len(), uint64(0), o.Err
 	switch {
+	case o.whole != nil || o.Call != nil:
+		p.completeInner(o)
+		return
+	case o.list != nil && err == nil:
+		n = int(o.Cmp)
 	case err != nil:
 		p.fails(o)
 		n, err = 0, p.explain(o)
@@ -262,19 +290,35 @@ func (p *Port) complete(o *Op) {
 	case o.Kind == work.Flush && !o.Posted():
 		data = uint64(o.Method)
 	}
-	if err == nil {
+	if o.list != nil {
+		o.list.release()
+	} else if err == nil {
 		p.Account.Done[o.Kind].Add(n)
 	}
-	if p.InTheWay&Ending != 0 {
-		p.Wake() // closing may have been waiting for this one
-		p.Account.Fold()
-	}
-	if o.Complete(p.Source.Engine(), n, data, 0, nil, err); err != nil {
+	if o.Complete(p.Source.Engine(), &work.Completion{N: n, Data: data, Err: err}); err != nil {
 		p.Loss.failed(o)
 	}
 	if o.Posted() {
 		p.posted[class(o.Kind)]--
 		p.Free(o)
+	}
+}
+
+// completeInner completes a part of a list, or the request of a call.
+func (p *Port) completeInner(o *Op) {
+	whole, call, err := o.whole, o.Call, o.Err
+	if err == nil {
+		p.Account.Done[o.Kind].Add(o.Len())
+	} else {
+		p.fails(o)
+	}
+	if o.Retire(); whole != nil && whole.list.noticing == o {
+		whole.list.noticing = nil
+	}
+	if p.Free(o); whole != nil {
+		p.partDone(whole)
+	} else {
+		call.Requested(err)
 	}
 }
 

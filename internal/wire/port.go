@@ -64,6 +64,7 @@ type Port struct {
 	Requests int            // reads, atomics, stores and flushes that a fence waits for
 	Steps    uint64         // counts what shows that the operations are getting on
 	ops
+	lists
 	lastRegion *memory.Region
 
 	Cause   error // why the connection has ended
@@ -248,6 +249,11 @@ func (p *Port) End(cause error) {
 	p.Inbox.End(cause)
 	p.loseUnconfirmed()
 	for o := range p.All() {
+		if o.list != nil {
+			p.dropParts(o, cause, cause)
+		}
+	}
+	for o := range p.All() {
 		if o.Pending = 0; o.Message != nil {
 			p.Drop(o)
 		} else {
@@ -259,6 +265,7 @@ func (p *Port) End(cause error) {
 // What a wire need not have:
 
 func (*Port) Put(uint64, []byte) bool                                  { return false }
+func (*Port) PutWhole(work.Envelope, []byte, [][]byte) bool            { return false }
 func (*Port) AccessNow(work.Kind, []byte, uint32, uint64, uint64) bool { return false }
 func (*Port) Released(*memory.Region, bool) bool                       { return true }
 func (*Port) Probe()                                                   {}

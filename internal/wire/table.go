@@ -3,6 +3,7 @@ package wire
 import (
 	"iter"
 
+	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/work"
 )
 
@@ -102,7 +103,7 @@ func (t *ops) All() iter.Seq[*Op] {
 	}
 }
 
-// Tickets yields the tickets of the operations, and of the matched receives.
+// Tickets yields the tickets of the operations, the matched receives and the calls.
 func (p *Port) Tickets() iter.Seq[*work.Ticket] {
 	return func(yield func(*work.Ticket) bool) {
 		for o := range p.All() {
@@ -110,9 +111,11 @@ func (p *Port) Tickets() iter.Seq[*work.Ticket] {
 				return
 			}
 		}
-		for r := range p.Inbox.Matched() {
-			if !yield(&r.Ticket) {
-				return
+		for _, receives := range []iter.Seq[*inbox.Receive]{p.Inbox.Matched(), p.Inbox.Calls()} {
+			for r := range receives {
+				if !yield(&r.Ticket) {
+					return
+				}
 			}
 		}
 	}

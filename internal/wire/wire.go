@@ -39,6 +39,9 @@ type Wire interface {
 	Put(tag uint64, b []byte) bool
 	AccessNow(k work.Kind, buf []byte, key uint32, base, off uint64) bool
 
+	// PutWhole is Put and Charge for any small send or request that has been checked. It needs a flush.
+	PutWhole(e work.Envelope, b []byte, more [][]byte) bool
+
 	// Step queues a little of each kind of thing that is waiting, and reports whether it could.
 	Step() bool
 	// Withdraw ends o with cause if the peer's program can be kept from seeing it, and
@@ -80,6 +83,7 @@ type Env struct {
 	Regions      *memory.Table
 	Logger       *slog.Logger
 	CloseTimeout time.Duration
+	Widest       int // the window of a peer on a long path
 	Strays       strays.Book
 }
 

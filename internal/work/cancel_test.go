@@ -16,7 +16,7 @@ type idle struct {
 }
 
 func (o *idle) Abandon(cause error) bool {
-	o.ticket.Complete(o.engine, 0, 0, 0, nil, cause)
+	o.ticket.Complete(o.engine, &Completion{Err: cause})
 	return false
 }
 

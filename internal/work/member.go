@@ -218,8 +218,8 @@ func (m *Member) cancel(cause error, id *uint64) {
 		m.byID.Find(*id, doom)
 	}
 	for _, h := range slices.Backward(doomed) { // so that none is given what an earlier one lets go of
-		if !h.over() {
-			h.ticket.cancel(cause)
+		if !h.Over() {
+			h.ticket.Cancel(cause)
 		}
 	}
 }

@@ -5,10 +5,6 @@
 package work
 
 import (
-	"errors"
-	"net"
-
-	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/packet"
 )
@@ -28,6 +24,10 @@ const (
 	CompareSwap
 	Store64
 	Flush
+	Call
+	Peek
+	Claim
+	Discard
 
 	kinds
 )
@@ -46,6 +46,10 @@ var kindTable = [kinds]struct {
 	CompareSwap: {"compare-swap", memory.Atomic},
 	Store64:     {"store", memory.Write},
 	Flush:       {"flush", memory.Flush},
+	Call:        {"call", 0},
+	Peek:        {"peek", 0},
+	Claim:       {"claim", 0},
+	Discard:     {"discard", 0},
 }
 
 // Valid reports whether k is one of the kinds.
@@ -61,7 +65,7 @@ func (k Kind) String() string {
 // Needs returns the right that a valid kind needs of a peer's region, if it uses one.
 func (k Kind) Needs() memory.Access { return kindTable[k].needs }
 
-func (k Kind) Receives() bool { return k == Recv || k == Notice }
+func (k Kind) Receives() bool { return k == Recv || k == Notice || k >= Peek && k < kinds }
 func (k Kind) Atomic() bool   { return k == FetchAdd || k == CompareSwap }
 func (k Kind) Word() bool     { return k.Atomic() || k == Store64 }
 func (k Kind) Writes() bool   { return k == Write || k == WriteNotify }
@@ -93,7 +97,13 @@ type Request struct {
 	Kind        Kind
 	Level       Level
 	Fence       bool
+	NoWait      bool
+	HasData     bool
+	Ref         Ref
 	Buf         []byte
+	More        [][]byte
+	Answer      []byte
+	Blocks      []Block
 	Remote      packet.Remote
 	Offset      int64
 	Len         int64
@@ -103,15 +113,46 @@ type Request struct {
 	ID          uint64
 }
 
+// Block is one of a list of writes or reads. Package weft's is laid out alike.
+type Block struct {
+	Buf    []byte
+	Remote packet.Remote
+	Offset int64
+}
+
+// Simple reports whether a message or receive has one slice, and none of the rarer settings.
+func (r *Request) Simple() bool {
+	return len(r.More)|len(r.Answer)|len(r.Blocks) == 0 && !r.NoWait && !r.HasData && r.Ref == Ref{}
+}
+
+// Size returns the bytes of a message or a list.
+func (r *Request) Size() int {
+	n := len(r.Buf)
+	for _, b := range r.More {
+		n += len(b)
+	}
+	for i := range r.Blocks {
+		n += len(r.Blocks[i].Buf)
+	}
+	return n
+}
+
+// Envelope returns that of a send.
+func (r *Request) Envelope() Envelope {
+	return Envelope{Tag: r.Tag, Data: r.Data, HasData: r.HasData || r.Data != 0, Ref: r.Ref, Asks: r.Kind == Call}
+}
+
 // Completion reports the end of an operation. Package weft's is laid out alike.
 type Completion struct {
-	ID   uint64
-	Kind Kind
-	N    int
-	Data uint64
-	Tag  uint64
-	From *Peer
-	Err  error
+	ID      uint64
+	Kind    Kind
+	HasData bool
+	Ref     Ref
+	N       int
+	Data    uint64
+	Tag     uint64
+	From    *Peer
+	Err     error
 }
 
 // Received makes a new completion that of a receive.
@@ -123,58 +164,4 @@ func (c *Completion) Received(id uint64, n int, tag uint64, from *Peer) {
 type Peer struct {
 	Stats       Stats // of all its connections
 	Connections int   // that have not ended
-}
-
-// Causes that every wire has.
-var (
-	ErrStale = errs.New(net.ErrClosed, "use a region's Bytes only until its Close",
-		"the buffer belongs to a region that has been closed")
-	ErrVolatile = errs.New(errors.ErrUnsupported, "flush at Delivered, or have its owner make it with the Durable option",
-		"the region is volatile memory, which no flush can make persistent")
-)
-
-// Check refuses a request that is wrong on any connection.
-func (r *Request) Check() error {
-	switch {
-	case !r.Kind.Valid():
-		return errs.New(nil, "set Op.Kind", "unknown kind of operation %d", r.Kind)
-	case r.Level > Persistent:
-		return errs.New(nil, "use Sent, Delivered or Persistent", "unknown level %d", r.Level)
-	case r.Level == Persistent && r.Kind != Flush:
-		return errs.New(errors.ErrUnsupported, "follow it with a flush", "only a flush can be Persistent")
-	case r.Level == Sent && r.Kind == Flush:
-		return errs.New(nil, "use Delivered or Persistent", "a flush at Sent would prove nothing")
-	}
-	return nil
-}
-
-// CheckRemote checks a one-sided request against its region's handle.
-func (r *Request) CheckRemote() error {
-	far, need, n := &r.Remote, r.Kind.Needs(), int64(len(r.Buf))
-	if r.Kind.Word() {
-		n = 8
-	} else if r.Kind == Flush {
-		n = r.Len
-	}
-	switch {
-	case need == 0:
-	case !far.Known:
-		return errs.New(errs.ErrAccess, "use the result of the peer's Region.Remote", "access refused: the RemoteRegion is empty")
-	case far.Access&need == 0:
-		return errs.New(errs.ErrAccess, "its owner must allocate or register it with "+need.String(),
-			"access refused: the region grants %v", far.Access)
-	case !far.Holds(r.Offset, n):
-		return errs.New(errs.ErrRange, "keep the offset and length within RemoteRegion.Len",
-			"out of range: %d bytes at offset %d of a region of %d bytes", n, r.Offset, far.Len)
-	case r.Level == Persistent && !far.Durable:
-		return ErrVolatile
-	case r.Kind.Word() && r.Offset%8 != 0:
-		return errs.New(errs.ErrRange, "use an offset that is a multiple of 8", "offset %d is not aligned for a %v", r.Offset, r.Kind)
-	}
-	return nil
-}
-
-// NotDurable marks the cause of a persistent flush that was refused or has failed.
-func NotDurable(cause error) error {
-	return errs.New(errs.ErrNotDurable, "", "the data has not been made durable: %w", cause)
 }

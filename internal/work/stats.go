@@ -32,7 +32,7 @@ var Causes = [...]struct {
 
 // Stats are plain counters, which a connection bumps under the lock that it holds anyway.
 type Stats struct {
-	Done                 [kinds]Count
+	Done                 [Flush + 1]Count
 	Copies               Count
 	Stalls               uint64
 	Connects, Reconnects uint64

@@ -47,7 +47,7 @@ const (
 
 // Ticket ties an outstanding operation to its caller. It is used again and again.
 type Ticket struct {
-	Buf    []byte
+	Vector
 	id     uint64  // the caller's
 	member *Member // nil for a blocking call
 	life   uint32  // counts completions
@@ -83,15 +83,14 @@ func (t *Ticket) Member() *Member { return t.member }
 
 // Complete ends the operation. The ticket of a posted one is then free, and any other once
 // its Result has been taken.
-func (t *Ticket) Complete(e *progress.Engine, n int, data, tag uint64, from *Peer, err error) {
+func (t *Ticket) Complete(e *progress.Engine, outcome *Completion) {
 	c, m := &t.result, t.member
 	if m != nil {
 		c = m.Add()
 	}
-	c.ID, c.Kind, c.N, c.Data, c.Tag, c.From, c.Err = t.id, t.Kind, n, data, tag, from, err
-	t.Buf, t.Err, t.Doom, t.done = nil, nil, nil, true
-	t.life++
-	switch {
+	*c = *outcome
+	c.ID, c.Kind = t.id, t.Kind
+	switch t.Retire(); {
 	case m != nil:
 		if t.node.Remove(); t.filed != nil {
 			m.byID.Remove(&t.filed)
@@ -104,6 +103,13 @@ func (t *Ticket) Complete(e *progress.Engine, n int, data, tag uint64, from *Pee
 	default:
 		e.Enough(true)
 	}
+}
+
+// Retire ends an operation for which no caller waits, and frees its ticket.
+func (t *Ticket) Retire() {
+	t.Reset(nil)
+	t.Err, t.Doom, t.done = nil, nil, true
+	t.life++
 }
 
 // Result takes the outcome of a blocking call.
@@ -153,21 +159,21 @@ func (t *Ticket) Park(ctx context.Context, e *progress.Engine, s *progress.Sourc
 		case <-cancelled:
 			e.Lock()
 			cancelled = nil
-			t.cancel(errs.Context(ctx))
+			t.Cancel(errs.Context(ctx))
 		}
 	}
 	t.parked = false
 	e.Watch(-1)
 }
 
-// cancel ends the operation, or else gives it some time before it ends its connection.
-func (t *Ticket) cancel(cause error) {
+// Cancel ends the operation, or else gives it some time before it ends its connection.
+func (t *Ticket) Cancel(cause error) {
 	if t.done || t.Doom != nil {
 		return
 	}
 	h := t.Hold()
 	finishing := t.holder.Abandon(cause)
-	if h.over() {
+	if h.Over() {
 		return
 	}
 	t.Doom = cause
@@ -180,10 +186,10 @@ func (t *Ticket) cancel(cause error) {
 	expire = func() {
 		s.Engine().Lock()
 		defer s.Engine().Leave(s)
-		if s.Round(); !h.over() {
+		if s.Round(); !h.Over() {
 			t.holder.Abandon(cause)
 		}
-		if h.over() {
+		if h.Over() {
 			return
 		}
 		if _, now := t.holder.Use(); finishing && now != last {
@@ -208,7 +214,8 @@ type Hold struct {
 // Hold returns a hold on the ticket's present operation.
 func (t *Ticket) Hold() Hold { return Hold{t, t.life} }
 
-func (h Hold) over() bool { return h.ticket.life != h.life }
+// Over reports whether the operation has completed.
+func (h Hold) Over() bool { return h.ticket.life != h.life }
 
 var errRegionClosed = errs.New(net.ErrClosed, "", "the region that holds the buffer was closed")
 
@@ -220,17 +227,17 @@ func Outlast(e *progress.Engine, users []Hold, start time.Time, timeout time.Dur
 		late, stuck := time.Since(start) > RegionGrace, time.Since(lastMoved) > RegionGrace+timeout
 		state := 0
 		users = slices.DeleteFunc(users, func(h Hold) bool {
-			if h.over() {
+			if h.Over() {
 				return true
 			}
 			use, progress := h.ticket.holder.Use()
 			if use != Unused && stuck {
-				h.ticket.cancel(errRegionClosed)
+				h.ticket.Cancel(errRegionClosed)
 			} else if use == Waiting && late {
 				h.ticket.holder.Withdraw(errRegionClosed)
 			}
 			state += 1 + progress
-			return use == Unused || h.over()
+			return use == Unused || h.Over()
 		})
 		if state != last {
 			last, lastMoved = state, time.Now()

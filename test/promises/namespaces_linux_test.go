@@ -15,13 +15,13 @@ import (
 
 // core lists the files whose tests run between namespaces too.
 var core = []string{
-	"access", "atomics", "cancel", "close", "completion", "counted", "endpoint", "endpoint_meet", "flush", "identity", "liveness", "loss",
-	"messages", "model", "namespaces_linux", "ordering", "plain", "prefix", "races", "sizes", "slow", "store", "verdict",
+	"access", "atomics", "blocks", "calls", "cancel", "claims", "close", "completion", "counted", "endpoint", "endpoint_meet", "flush", "identity", "liveness", "loss",
+	"messages", "model", "namespaces_linux", "ordering", "plain", "prefix", "races", "sizes", "slow", "store", "vectors", "verdict",
 }
 
 // notCore matches those of their tests that are about something other than the path: host
 // names and loopback, allocations, or what the process holds.
-const notCore = `BetweenNamespaces|WildcardAddressesAndHostNames|AllocatesNothing|LeakNothing`
+const notCore = `BetweenNamespaces|WildcardAddressesAndHostNames|Allocates?Nothing|LeakNothing`
 
 var testName = regexp.MustCompile(`(?m)^func (Test\w+)\(`)
 

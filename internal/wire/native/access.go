@@ -46,13 +46,11 @@ func (w *Wire) AccessNow(k work.Kind, buf []byte, key uint32, base, off uint64) 
 }
 
 func (w *Wire) stepFresh() (moved bool) {
-	if o := w.Fresh.First(); o != nil {
-		moved = w.issue(o)
-	}
+	moved = w.StepFresh(w.issue)
 	if o := w.notices.First(); o != nil {
 		moved = w.issueNotice(o) || moved
 	}
-	if last := w.Fresh.Empty() && w.notices.Empty(); w.wantAck && (last || !moved || w.unackedBytes >= ackBytes) {
+	if last := w.Fresh.Empty() && w.notices.Empty() && w.Unfolding == 0; w.wantAck && (last || !moved || w.unackedBytes >= ackBytes) {
 		w.askForAck()
 	}
 	return moved
@@ -158,7 +156,7 @@ func (w *Wire) movePiece(o *wire.Op, t provider.Target, how routeState) bool {
 	case !w.emitPiece(&packet.Packet{Type: packet.Write, W: [4]uint64{o.Target.Addr + uint64(o.Off), uint64(o.Target.Key)}}, o, o.End):
 		return false
 	default:
-		if o.Packets = true; o.Posted() {
+		if o.Packets = true; o.Posted() || o.Part() {
 			w.follow()
 		}
 	}
@@ -219,7 +217,7 @@ func (w *Wire) issueNotice(o *wire.Op) bool {
 	case w.noticeCredit == 0:
 		w.Stall(o)
 		return false
-	case !w.emit(&packet.Packet{Type: packet.Notice, ID: o.Target.Key, W: [4]uint64{o.Data, o.Target.Addr, uint64(len(o.Buf))}}, nil):
+	case !w.emitNotice(o):
 		return false
 	default:
 		w.noticeCredit--
@@ -227,6 +225,15 @@ func (w *Wire) issueNotice(o *wire.Op) bool {
 		w.written(o)
 	}
 	return true
+}
+
+func (w *Wire) emitNotice(o *wire.Op) bool {
+	p := packet.Packet{Type: packet.Notice, ID: o.Target.Key, W: [4]uint64{o.Data, o.Target.Addr, uint64(len(o.Buf))}}
+	if !o.Part() {
+		return w.emit(&p, nil)
+	}
+	p.Flags = packet.FlagList
+	return w.emit(&p, binary.LittleEndian.AppendUint64(o.Scratch[:0], o.Cmp))
 }
 
 // issueFlush starts a flush. That is a packet, which follows the writes before it, and which

@@ -14,7 +14,8 @@ import (
 // wait in a short queue.
 const maxNew = 4
 
-// A long message that lies in shared memory is copied once, by its receiver. It has no head.
+// A long message that lies in shared memory is copied once, by its receiver. Its head is
+// only the slices in front of the last.
 // The sender answers the Want with a Source, and the receiver says
 // Fetched. If that falls short, for any reason, the rest goes as packets.
 type mapped struct {
@@ -28,9 +29,9 @@ type shown struct {
 	offered bool // the peer has the descriptor, as far as is known
 }
 
-// mappable returns the region from which the peer may copy a message, or nil.
-func (w *Wire) mappable(b []byte) *memory.Region {
-	if w.shared != nil && len(b) > w.Info.Eager {
+// mappable returns the region from which the peer may copy a message's last slice, or nil.
+func (w *Wire) mappable(o *wire.Op) *memory.Region {
+	if b := o.Last(); w.shared != nil && len(b) > w.Info.Eager && o.Len()-len(b) <= w.Info.Eager {
 		if r := w.Regions.Find(b); r != nil && r.Map != nil && r.Map.Sealed && !r.Hosted {
 			if _, granted := w.granted[r]; granted || r.Access&memory.Write == 0 {
 				return r
@@ -53,8 +54,8 @@ func (w *Wire) issueSource(o *wire.Op) bool {
 		queue.Put(&w.shown, o.Region, s)
 		o.Shows = true
 	}
-	off := memory.SpanOf(o.Buf).Start - memory.SpanOf(o.Region.Buf).Start
-	if !w.emit(&packet.Packet{Type: packet.Source, ID: o.PeerOp, W: [4]uint64{uint64(off), uint64(len(o.Region.Buf)), uint64(s.key)}}, nil) {
+	off := uint64(memory.SpanOf(o.Last()).Start-memory.SpanOf(o.Region.Buf).Start) - uint64(o.Head)
+	if !w.emit(&packet.Packet{Type: packet.Source, ID: o.PeerOp, W: [4]uint64{off, uint64(len(o.Region.Buf)), uint64(s.key)}}, nil) {
 		return false
 	}
 	if o.Shows {
@@ -104,7 +105,7 @@ func (w *Wire) fetch(o *wire.Op) bool {
 		queue.Put(&w.sources, o.Target.Key, struct{}{})
 		ok = true
 	}
-	piece := o.Buf[o.Off:min(o.End, o.Off+w.Limits.MaxTransfer)]
+	piece := o.Run(o.Off, min(o.End, o.Off+w.Limits.MaxTransfer))
 	// Fetched would confirm what is to be thrown away.
 	if ok = ok && !w.unreceivable(o.Message) && w.shared.Copy(provider.Read, piece, provider.Target{Addr: o.Target.Addr + uint64(o.Off), Key: o.Target.Key}); ok {
 		w.Queued += len(piece)

@@ -8,7 +8,9 @@ package native
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/netip"
+	"slices"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/handshake"
@@ -59,6 +61,7 @@ type Wire struct {
 	granter provider.Granter
 	lender  provider.Lender
 
+	revision     int // the peer's
 	control      queue.Ring[packet.Packet]
 	slots        int // packets that the peer has receives for
 	countSlots   bool
@@ -67,7 +70,8 @@ type Wire struct {
 	blockedAt    int // one more than credit, if Blocked has been said since that changed
 
 	turns
-	messages
+	arriving
+	windowing
 	mapped
 	access
 	acks
@@ -85,15 +89,16 @@ func (w *Wire) Attach(t *handshake.Terms) error {
 	if w.shared, _ = t.QP.(provider.Shared); w.shared != nil {
 		w.Ring = w.shared.Ring()
 	}
-	w.Limits.MaxPacket, w.PeerID, w.driver = t.MaxPacket, t.PeerID, w
+	w.Limits.MaxPacket, w.PeerID, w.revision, w.driver = t.MaxPacket, t.PeerID, t.PeerRevision, w
 	w.Info.Eager = min(max(w.Limits.Eager, 1), t.PeerWindow/4)
 	w.Small = min(maxSmall, w.Info.Eager)
 	w.Credit, w.noticeCredit = t.PeerWindow, t.PeerNotices
+	if w.window, w.base, w.far = t.PeerWindow, t.PeerWindow, t.Far && w.Stream != nil && w.revision > 0; w.far {
+		w.Inbox.Far(w.Widest)
+	}
 	w.slots, w.countSlots = t.PeerReceives, t.PeerReceives > 0
 	for o := range w.All() {
-		if o.Kind != work.Send && o.Remote.Domain != w.PeerID {
-			w.Finish(o, errOtherDomain)
-		}
+		w.recheck(o)
 	}
 	if !w.Strays.Join(&w.Env.Strays, w, t.PeerID, t.Token, t.PeerToken) {
 		return errGivenUp
@@ -104,16 +109,37 @@ func (w *Wire) Attach(t *handshake.Terms) error {
 var errOtherDomain = errs.New(errs.ErrAccess, "get a new RemoteRegion from this peer",
 	"access refused: the RemoteRegion belongs to another domain, or to this peer before it restarted")
 
+var errOldPeer = errs.New(errors.ErrUnsupported, "upgrade the peer", "the peer's release of weft has no calls, and no data on messages")
+
 func (w *Wire) Check(r work.Request) error {
-	switch far := &r.Remote; {
-	case r.Kind.Needs() == 0 || !far.Known:
-	case far.Domain == 0:
+	if e := r.Envelope(); (r.Kind == work.Call || r.Kind == work.Send && !e.Bare()) && w.QP != nil && w.revision == 0 {
+		return errOldPeer
+	}
+	return r.CheckRemote(w.checkDomain)
+}
+
+func (w *Wire) checkDomain(domain uint64) error {
+	if domain == 0 {
 		return errs.New(errs.ErrAccess, "between weft programs, pass the result of Region.Remote",
 			"access refused: the RemoteRegion came from NewRemoteRegion, which is for foreign wires")
-	case far.Domain != w.PeerID && w.QP != nil:
+	} else if domain != w.PeerID && w.QP != nil {
 		return errOtherDomain
 	}
-	return r.CheckRemote()
+	return nil
+}
+
+// recheck is what Check could not tell before the peer was known.
+func (w *Wire) recheck(o *wire.Op) {
+	switch blocks := o.Blocks(); {
+	case blocks != nil:
+		if i := slices.IndexFunc(blocks, func(b work.Block) bool { return b.Remote.Domain != w.PeerID }); i >= 0 {
+			o.FailAt(i, errOtherDomain)
+		}
+	case o.Kind == work.Send && !o.Envelope.Bare() && w.revision == 0:
+		w.Finish(o, errOldPeer)
+	case o.Kind != work.Send && o.Remote.Domain != w.PeerID:
+		w.Finish(o, errOtherDomain)
+	}
 }
 
 func (w *Wire) Withdraw(o *wire.Op, cause error) bool {
@@ -158,6 +184,7 @@ func (w *Wire) Beat() {
 	}
 	w.loose.forget(w.acked)
 	w.mark()
+	w.narrow()
 	w.Freed()
 	w.Source.Flush()
 }

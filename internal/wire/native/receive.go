@@ -2,6 +2,7 @@ package native
 
 import (
 	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/provider"
@@ -36,7 +37,7 @@ func (w *Wire) Progress() (provider.Activity, error) {
 		} else if kind == ring.Packet {
 			w.Packet(b)
 		} else {
-			w.gotMessage(tag, b, 0, false)
+			w.gotMessage(&inbox.Header{Envelope: work.Envelope{Tag: tag}}, b)
 			w.Arrived++
 		}
 		w.Ring.Skip()
@@ -69,7 +70,10 @@ func (w *Wire) Packet(b []byte) bool {
 		return false
 	}
 	if w.count(&p); p.Type == packet.Message || p.Type == packet.Tagged {
-		w.gotMessage(p.W[0], payload, p.ID, p.Flags&packet.FlagConfirm != 0)
+		var h inbox.Header
+		if payload, ok = w.open(&h, &p, p.W[0], payload); ok {
+			w.gotMessage(&h, payload)
+		}
 	} else {
 		w.dispatch(&p, payload)
 	}
@@ -80,19 +84,17 @@ func (w *Wire) Packet(b []byte) bool {
 func (w *Wire) dispatch(p *packet.Packet, payload []byte) {
 	switch p.Type {
 	case packet.Start:
-		w.gotStart(p)
+		w.gotStart(p, payload)
 	case packet.Head:
-		if room, ok := w.headRoom(p.W[0], len(payload)); ok {
-			copy(room, payload)
+		if m := w.headOf(p, len(payload)); m != nil {
+			m.Put(payload)
 			w.gotHead(len(payload))
 		}
 	case packet.Want:
 		w.gotWant(p)
 	case packet.Fill:
 		if o := w.fillRoom(p.ID, p.W[0], len(payload)); o != nil {
-			if !o.Ghost {
-				copy(o.Buf[o.Off:], payload)
-			}
+			o.Scatter(o.Off, payload)
 			w.gotFill(o, len(payload))
 		}
 	case packet.Filled:
@@ -112,7 +114,7 @@ func (w *Wire) dispatch(p *packet.Packet, payload []byte) {
 	case packet.Credit:
 		w.gotCredit(p)
 	case packet.Notice:
-		w.gotNotice(p)
+		w.gotNotice(p, payload)
 	case packet.Wrote:
 		w.Source.Note(provider.Served)
 		w.landed(p.ID, p.W[0], p.W[1])
@@ -146,6 +148,10 @@ func (w *Wire) dispatch(p *packet.Packet, payload []byte) {
 		w.gotShut(p.W[0])
 	case packet.WasShut:
 		w.gotWasShut(p.W[0])
+	case packet.Widen:
+		w.gotWiden(p.W[0])
+	case packet.Narrow:
+		w.gotNarrow(p.W[0])
 	case packet.Closing:
 		w.gotClosing()
 	case packet.Bye:
@@ -166,10 +172,12 @@ func (w *Wire) Place(head []byte, rest int) []byte {
 	var o *wire.Op
 	switch p.Type {
 	case packet.Head:
-		room, _ = w.headRoom(p.W[0], rest)
+		if m := w.headOf(&p, rest); m != nil {
+			room = m.Room(rest)
+		}
 	case packet.Fill:
-		if o = w.fillRoom(p.ID, p.W[0], rest); o != nil && !o.Ghost {
-			room = o.Buf[o.Off : o.Off+rest]
+		if o = w.fillRoom(p.ID, p.W[0], rest); o != nil {
+			room = o.Run(o.Off, o.Off+rest)
 		}
 	}
 	if len(room) != rest || rest == 0 {

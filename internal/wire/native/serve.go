@@ -2,6 +2,7 @@ package native
 
 import (
 	"context"
+	"encoding/binary"
 	"math"
 
 	"github.com/weft/weft/internal/memory"
@@ -84,7 +85,11 @@ func (w *Wire) AwaitCount(ctx context.Context, c *memory.Counter, n uint64) erro
 	return c.Park(ctx, n)
 }
 
-func (w *Wire) gotNotice(p *packet.Packet) {
+func (w *Wire) gotNotice(p *packet.Packet, payload []byte) {
+	n := p.W[2]
+	if p.Flags&packet.FlagList != 0 && len(payload) >= 8 {
+		n = min(binary.LittleEndian.Uint64(payload), math.MaxInt)
+	}
 	switch {
 	case w.Inbox.NoticeRoom() == 0:
 		w.abuse("it sent notices beyond its credit")
@@ -94,7 +99,7 @@ func (w *Wire) gotNotice(p *packet.Packet) {
 		if w.Inbox.Shut {
 			w.discarded()
 		}
-		w.Inbox.Notify(p.W[0], int(p.W[2]))
+		w.Inbox.Notify(p.W[0], int(n))
 	}
 }
 

@@ -72,22 +72,32 @@ func (w *Wire) emit(p *packet.Packet, payload []byte) bool {
 
 // emitPiece queues the next piece of o's data, up to end, as p's payload.
 func (w *Wire) emitPiece(p *packet.Packet, o *wire.Op, end int) bool {
-	piece := o.Buf[o.Off:min(end, o.Off+w.Limits.MaxPacket-packet.PieceHeader)]
-	if w.Gatherer == nil || len(piece) < minGather {
+	end = min(end, o.Off+w.Limits.MaxPacket-packet.PieceHeader)
+	switch piece := o.Run(o.Off, end); {
+	case len(piece) < min(minGather, end-o.Off): // short slices share a packet
+		end = min(end, o.Off+minGather)
+		b, ok := w.begin(p, end-o.Off)
+		if !ok {
+			return false
+		}
+		o.Gather(b, o.Off)
+		w.QP.Commit()
+		o.Off = end
+	case w.Gatherer == nil || len(piece) < minGather:
 		if !w.emit(p, piece) {
 			return false
 		}
-	} else if w.Gatherer.Full() {
+		o.Off += len(piece)
+	case w.Gatherer.Full():
 		w.NoRoom = true
 		return false
-	} else if _, ok := w.begin(p, 0); !ok {
-		return false
-	} else {
-		o.Pending++
-		w.Queued += len(piece)
+	default:
+		if _, ok := w.begin(p, 0); !ok {
+			return false
+		}
+		o.Pending, o.Off, w.Queued = o.Pending+1, o.Off+len(piece), w.Queued+len(piece)
 		w.Gatherer.CommitWith(piece, o.ID)
 	}
-	o.Off += len(piece)
 	return true
 }
 
@@ -145,11 +155,15 @@ func (w *Wire) sendCredit() bool {
 	if in != w.told {
 		p.Flags = packet.FlagArriving
 	}
+	if w.Inbox.Crowded() {
+		p.Flags |= packet.FlagCrowded
+	}
 	if !w.emit(&p, nil) {
 		return false
 	}
 	w.Inbox.Return()
 	w.creditDue, w.told = false, in
+	w.widen()
 	return true
 }
 
@@ -163,6 +177,7 @@ func (w *Wire) gotCredit(p *packet.Packet) {
 	if p.W[0] > 0 {
 		w.Credit, w.blockedAt = w.Credit+int(p.W[0]), 0
 	}
+	w.crowded = w.crowded || p.Flags&packet.FlagCrowded != 0
 	w.noticeCredit += int(p.W[1])
 	w.peerArrived = p.W[2]
 	w.gotBeat(p)

@@ -25,6 +25,7 @@ const classes = 4
 const (
 	freshQueue = iota
 	messageQueue
+	headQueue
 	outQueues
 	inQueues     = outQueues + classes
 	servedQueues = inQueues + classes
@@ -35,7 +36,7 @@ func class(n uint64) int { return min(max(bits.Len64(max(n, 1)-1)-6, 0)/5, class
 
 // aside moves o to its queue among those from first.
 func (w *Wire) aside(o *wire.Op, first int, stage wire.Stage) {
-	c, lists := class(uint64(len(o.Buf))), &w.out
+	c, lists := class(uint64(o.Len())), &w.out
 	if first == inQueues {
 		lists = &w.in
 	}
@@ -79,6 +80,10 @@ func (w *Wire) step(q int) bool {
 	case q == messageQueue:
 		o = w.Messages.First()
 		return o != nil && w.issueHead(o)
+	case q == headQueue:
+		if o = w.heads.First(); o != nil {
+			return w.issueHead(o)
+		}
 	case q < inQueues:
 		o = w.out[q-outQueues].First()
 	case q < servedQueues:

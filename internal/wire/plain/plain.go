@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/wire"
@@ -52,6 +53,9 @@ func (w *Wire) Check(r work.Request) error {
 	if r.Kind.Atomic() && w.Protocol.libfabric && !w.Limits.Atomics {
 		return errs.New(errors.ErrUnsupported, "use an Endpoint, whose atomics need no adapter",
 			"a Conn's atomics on WireLibfabric are the adapter's, and there are none over this one")
+	} else if r.Kind == work.Send && r.Envelope().HasData {
+		return errs.New(errors.ErrUnsupported, "put the word in the message, or use an Endpoint",
+			"a Conn's messages on %v have no room for Op.Data", w.Protocol.method)
 	}
 	return w.CheckKind(&r)
 }
@@ -62,6 +66,9 @@ func (w *Wire) CheckKind(r *work.Request) error {
 	case r.Kind == work.Send && r.Level == work.Delivered:
 		return errs.New(errors.ErrUnsupported, "use WireWeft on both sides",
 			"Delivered sends need weft at the far end, and this connection is %v", w.Protocol.method)
+	case r.Kind == work.Call || r.Kind == work.Send && r.Ref != work.Ref{}:
+		return errs.New(errors.ErrUnsupported, "use WireWeft on both sides, or send and receive by tag",
+			"calls and answers need weft at the far end, and this connection is %v", w.Protocol.method)
 	case r.Kind == work.Flush:
 		return errs.New(errors.ErrUnsupported, "use WireWeft on both sides, or package pmem with a librpma peer",
 			"a flush needs weft at the far end, and this connection is %v", w.Protocol.method)
@@ -73,7 +80,7 @@ func (w *Wire) CheckKind(r *work.Request) error {
 	case r.Kind == work.WriteNotify && r.Data > math.MaxUint32:
 		return errs.New(errs.ErrRange, "use a smaller value", "a notice to libfabric holds 32 bits, and this is %#x", r.Data)
 	}
-	return r.CheckRemote()
+	return r.CheckRemote(nil)
 }
 
 // Progress takes any activity for a sign of life, since the peer sends no heartbeats.
@@ -96,7 +103,7 @@ func (w *Wire) Expects() bool {
 }
 
 func (w *Wire) Packet(b []byte) bool {
-	w.Inbox.Deliver(0, b, 0, false)
+	w.Inbox.Deliver(&inbox.Header{}, b)
 	w.throttle()
 	return w.More()
 }
@@ -129,8 +136,7 @@ func (w *Wire) Hold(on, pause bool) {
 
 func (w *Wire) Step() bool {
 	w.throttle()
-	o := w.Fresh.First()
-	return o != nil && w.Issue(o)
+	return w.StepFresh(w.Issue)
 }
 
 // Aim returns where o's first byte is, as this connection's adapter names it.
@@ -148,10 +154,10 @@ func (w *Wire) Issue(o *wire.Op) bool {
 	case o.Err != nil:
 	case w.Fenced(o):
 		return false
-	case (o.Kind == work.Send || o.Kind == work.WriteNotify) && len(o.Buf) > math.MaxInt32:
+	case (o.Kind == work.Send || o.Kind == work.WriteNotify) && o.Len() > math.MaxInt32:
 		o.Err = errs.New(errs.ErrRange, "send it in parts", "a %v on %v holds less than 2 GiB", o.Kind, w.Protocol.method)
 	case o.Kind == work.Send:
-		if !w.Post(o, provider.Work{Kind: provider.Send, Buf: o.Buf}) {
+		if o.Flatten(); !w.Post(o, provider.Work{Kind: provider.Send, Buf: o.Buf}) {
 			return false
 		}
 	case o.Kind.Atomic():

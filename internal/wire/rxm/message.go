@@ -9,6 +9,7 @@ import (
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/work"
 )
 
 // A message of up to the eager limit is one packet. One of up to segmentsMost times
@@ -22,11 +23,12 @@ const (
 	untagged = math.MaxUint64
 )
 
-func tagOf(h *libfabric.Header) uint64 {
+func headerOf(h *libfabric.Header, id uint32) inbox.Header {
+	e := work.Envelope{Tag: untagged, Data: h.Data, HasData: h.HasData}
 	if h.Op == libfabric.OpTagged {
-		return h.Tag
+		e.Tag = h.Tag
 	}
-	return untagged
+	return inbox.Header{Envelope: e, ID: id}
 }
 
 // stepMessage queues the next packet of the send at the front of Messages.
@@ -38,15 +40,16 @@ func (w *Wire) stepMessage() bool {
 		w.Stall(o)
 		return false
 	}
-	h := libfabric.Header{Type: libfabric.Eager, ID: uint64(o.ID), Size: uint64(len(o.Buf))}
-	if o.Tag != untagged {
-		h.Op, h.Tag = libfabric.OpTagged, o.Tag
+	h := libfabric.Header{Type: libfabric.Eager, ID: uint64(o.ID), Size: uint64(o.Len()), Data: o.Envelope.Data, HasData: o.Envelope.HasData}
+	if o.Envelope.Tag != untagged {
+		h.Op, h.Tag = libfabric.OpTagged, o.Envelope.Tag
 	}
-	if o.Stage == wire.Queued && len(o.Buf) > w.eager && (len(o.Buf) > segmentsMost*w.eager || w.eager > libfabric.MaxSegment) {
+	if o.Stage == wire.Queued && o.Len() > w.eager && (o.Len() > segmentsMost*w.eager || w.eager > libfabric.MaxSegment) {
 		// What cannot be lent, for lack of locked memory or by its owner's wish, goes in segments.
+		o.Flatten()
 		if _, err := w.lend(o, o.Buf, memory.Read); err == nil {
 			o.Stage, o.Wanted = wire.Moving, true
-		} else if len(o.Buf) > maxSegmented {
+		} else if o.Len() > maxSegmented {
 			w.Finish(o, err)
 			return true
 		}
@@ -54,24 +57,26 @@ func (w *Wire) stepMessage() bool {
 	if n, lent := w.loans[o.ID]; lent {
 		return w.sendOffer(o, &h, n.buffer)
 	}
-	piece := o.Buf
-	if len(o.Buf) > w.eager {
+	n := o.Len()
+	if o.Len() > w.eager {
 		size := min(w.eager, libfabric.MaxSegment)
-		piece = o.Buf[o.Off:min(o.Off+size, len(o.Buf))]
-		h.Type, h.SegmentLen, h.SegmentNo, h.Control = libfabric.Segment, uint16(len(piece)), uint32(o.Off/size), libfabric.Middle
+		n = min(size, n-o.Off)
+		h.Type, h.SegmentLen, h.SegmentNo, h.Control = libfabric.Segment, uint16(n), uint32(o.Off/size), libfabric.Middle
 		if o.Off == 0 {
 			h.Control = libfabric.First
-		} else if o.Off+len(piece) == len(o.Buf) {
+		} else if o.Off+n == o.Len() {
 			h.Control = libfabric.Last
 		}
 	}
-	b := w.start(&h, len(piece))
-	if b == nil || !w.commit(append(b, piece...)) {
+	b := w.start(&h, n)
+	if b == nil {
+		return false
+	} else if o.Gather(b[len(b):len(b)+n], o.Off); !w.commit(b[:len(b)+n]) {
 		return false
 	}
 	w.Steps++
 	o.Stage, o.Wanted = wire.Moving, true // the wire has no way to take it back
-	if o.Off += len(piece); o.Off == len(o.Buf) {
+	if o.Off += n; o.Off == o.Len() {
 		w.Rely()
 		w.Finish(o, nil)
 	}
@@ -83,7 +88,7 @@ func (w *Wire) begin(h *libfabric.Header, head int) *inbox.Message {
 	for w.lastMessage++; w.Inbox.Partial(w.lastMessage) != nil; {
 		w.lastMessage++
 	}
-	return w.Inbox.Start(tagOf(h), int(h.Size), head, w.lastMessage, false)
+	return w.Inbox.Start(new(headerOf(h, w.lastMessage)), int(h.Size), head)
 }
 
 func (w *Wire) gotSegment(h *libfabric.Header, b []byte) error {
@@ -103,7 +108,7 @@ func (w *Wire) gotSegment(h *libfabric.Header, b []byte) error {
 	if got, size := m.Head(); len(b) > size-got || (len(b) == size-got) != (place == libfabric.Last) {
 		return errors.New("its message's segments do not add up")
 	}
-	if copy(m.Room(len(b)), b); place == libfabric.Last {
+	if m.Put(b); place == libfabric.Last {
 		delete(w.segmented, h.ID)
 	}
 	m.Got(len(b))

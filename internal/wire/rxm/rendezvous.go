@@ -99,7 +99,7 @@ func (w *Wire) recall(o *wire.Op) {
 	} else {
 		w.QP.(provider.Lender).Hide(provider.Target{Addr: n.buffer.Addr, Key: uint32(n.buffer.Key)})
 	}
-	copy(o.Buf, n.bounce)
+	o.Scatter(0, n.bounce)
 }
 
 // sendOffer offers a send's lent buffer, if there is room.
@@ -197,11 +197,11 @@ func (w *Wire) startFetch() bool {
 	return true
 }
 
-// lendReceive lends as much of o's buffer as its message fills. If that is nothing,
-// or must be kept from the adapter, it lends another.
+// lendReceive lends as much of o's buffer as its message fills. If that is nothing, is in
+// several slices or must be kept from the adapter, it lends another.
 func (w *Wire) lendReceive(o *wire.Op) (libfabric.Buffer, error) {
-	if o.End > 0 {
-		if n, err := w.lend(o, o.Buf[:o.End], memory.Write); err == nil || errors.Is(err, errs.ErrMemlock) {
+	if b := o.Run(0, o.End); o.End > 0 && len(b) == o.End {
+		if n, err := w.lend(o, b, memory.Write); err == nil || errors.Is(err, errs.ErrMemlock) {
 			return n.buffer, err
 		}
 	}
@@ -229,7 +229,7 @@ func (w *Wire) stepTransfer() bool {
 	if o.Off < o.End {
 		far := t.list.From(uint64(o.Off))
 		job := provider.Work{Kind: provider.Write, Target: provider.Target{Addr: far.Addr, Key: uint32(far.Key)}}
-		if job.Buf = o.Buf[o.Off:][:min(far.Len, uint64(o.End-o.Off), uint64(w.Limits.MaxTransfer))]; o.Kind == work.Recv {
+		if job.Buf = o.Run(o.Off, o.Off+int(min(far.Len, uint64(o.End-o.Off), uint64(w.Limits.MaxTransfer)))); o.Kind == work.Recv {
 			job.Kind = provider.Read
 		}
 		if !w.Post(o, job) {

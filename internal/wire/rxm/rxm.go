@@ -104,7 +104,7 @@ var errUnasked = errors.New("it answers nothing that is under way")
 func (w *Wire) dispatch(h *libfabric.Header, body []byte) error {
 	switch h.Type {
 	case libfabric.Eager:
-		w.Inbox.Deliver(tagOf(h), body, 0, false)
+		w.Inbox.Deliver(new(headerOf(h, 0)), body)
 	case libfabric.Segment:
 		return w.gotSegment(h, body)
 	case libfabric.Rendezvous:
@@ -205,7 +205,7 @@ func (w *Wire) Step() bool {
 	}
 	moved := w.startFetch()
 	moved = w.sendReply() || moved
-	moved = w.stepFresh() || moved
+	moved = w.StepFresh(w.issue) || moved
 	if !w.NoRoom {
 		moved = w.stepTransfer() || moved
 		moved = w.stepMessage() || moved
@@ -227,10 +227,8 @@ func (w *Wire) sendCredit() bool {
 	return true
 }
 
-func (w *Wire) stepFresh() bool {
-	switch o := w.Fresh.First(); {
-	case o == nil:
-		return false
+func (w *Wire) issue(o *wire.Op) bool {
+	switch {
 	case o.Err != nil:
 		return w.Issue(o)
 	case w.Fenced(o):

@@ -38,7 +38,7 @@ var bugs = []bug{
 	{"abort-does-not-reset", "internal/wire/port.go", // the socket goes on sending after Abort
 		"p.Stream != nil && !orderly", "p.Stream != nil && !orderly && false"},
 	{"given-back-without-its-start", "internal/inbox/giveback.go", // a cancelled receive keeps what had arrived
-		"copy(m.buffered, r.Buf[:max(m.got, m.Fetched)])", "copy(m.buffered, r.Buf[:m.got])"},
+		"r.Gather(m.buffered[:max(m.got, m.Fetched)], 0)", "r.Gather(m.buffered[:m.got], 0)"},
 	{"one-queue-for-all", "internal/wire/native/access.go", // a blocking write holds up all that comes after it
 		"if !o.Posted() && class(", "if false && class("},
 	{"queue-is-no-progress", "internal/wire/native/strides.go", // closing does not hear that data is still arriving

@@ -1,0 +1,193 @@
+package native
+
+import (
+	"errors"
+	"math"
+
+	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/inbox"
+	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/work"
+)
+
+// After a buffer could not be lent, so many long messages come as packets without a try.
+const lendPause = 16
+
+// arriving is the receiver's side of messages.
+type arriving struct {
+	current *inbox.Message // whose head was last begun or added to, until it is whole
+	placing *wire.Op       // what the provider is putting a piece of in place; nil for a head
+	room    []byte         // that place
+	pause   int
+}
+
+// admit checks a message against the peer's credit.
+func (w *Wire) admit(head int) bool {
+	if !w.Inbox.Allows(head) {
+		w.abuse("it sent messages beyond its credit")
+		return false
+	}
+	w.Inbox.Unblock()
+	return true
+}
+
+func (w *Wire) gotMessage(h *inbox.Header, b []byte) {
+	if w.admit(len(b)) {
+		if w.Inbox.Shut && !h.Confirm && !h.Answers() {
+			w.discarded()
+		}
+		w.Inbox.Deliver(h, b)
+	}
+}
+
+func (w *Wire) Taken(id uint32) { w.reply(packet.Packet{Type: packet.Taken, ID: id}) }
+
+func (w *Wire) gotStart(p *packet.Packet, payload []byte) {
+	size, head := p.W[0], p.W[1]
+	if w.current != nil && w.revision == 0 || w.Inbox.Partial(p.ID) != nil || size > math.MaxInt || head > size || size == 0 || head == 0 && w.shared == nil {
+		w.abuse("it began a message wrongly")
+		return
+	}
+	var h inbox.Header
+	if _, ok := w.open(&h, p, p.W[2], payload); !ok || !w.admit(int(head)) {
+		return
+	}
+	if w.Inbox.Whole() {
+		w.beforeHole = w.acted()
+	}
+	if m := w.Inbox.Start(&h, int(size), int(head)); head > 0 {
+		w.current = m
+	}
+}
+
+// headOf returns the message whose head a packet adds n bytes to, and makes it the current one.
+func (w *Wire) headOf(p *packet.Packet, n int) *inbox.Message {
+	if p.ID != 0 && (w.current == nil || w.current.ID != p.ID) {
+		w.current = w.Inbox.Partial(p.ID)
+	}
+	if m := w.current; m != nil {
+		if got, head := m.Head(); p.W[0] == uint64(got) && n <= head-got && got < head {
+			return m
+		}
+	}
+	w.abuse("it sent data that belongs to no message")
+	return nil
+}
+
+func (w *Wire) gotHead(n int) {
+	m := w.current
+	if got, head := m.Head(); got+n == head {
+		if w.current = nil; head == m.Size() && w.unreceivable(m) {
+			w.discarded()
+		}
+	}
+	m.Got(n)
+}
+
+func (w *Wire) Fetch(m *inbox.Message) {
+	o := w.Transfer(m)
+	w.reply(packet.Packet{Type: packet.Want, Receives: unprepared, ID: m.ID, W: [4]uint64{uint64(o.ID), uint64(o.End)}})
+}
+
+func (w *Wire) Forget(m *inbox.Message) {
+	o := w.Op(m.Transfer)
+	if o.Direct {
+		w.lender.Hide(o.Target)
+	}
+	w.Drop(o)
+	w.WakeIf(w.InTheWay&wire.Ending != 0) // closing may have been waiting for it
+}
+
+func (w *Wire) Movable(m *inbox.Message) bool { return !w.Op(m.Transfer).Direct }
+
+func (w *Wire) Moved(m *inbox.Message) {
+	o := w.Op(m.Transfer)
+	if o != nil {
+		m.Aim(&o.Vector)
+	}
+	switch {
+	case w.room == nil:
+	case w.placing == nil && w.current == m:
+		w.divert(m.Room(len(w.room)))
+	case w.placing == o && o != nil:
+		w.divert(o.Run(o.Off, o.Off+len(w.room)))
+	}
+}
+
+// divert has the piece that is being put in place go elsewhere.
+func (w *Wire) divert(room []byte) {
+	copy(room, w.room)
+	w.room = room
+	w.Gatherer.Divert(room)
+}
+
+// lend lets the sender write the rest of a long message straight to its receive, if that
+// beats packets.
+func (w *Wire) lend(want *packet.Packet) {
+	o := w.Op(uint32(want.W[0]))
+	if w.lender == nil || o == nil || o.Off != o.Head || o.End-o.Off < max(w.Limits.LendFrom, 1) {
+		return
+	}
+	rest := o.Run(o.Off, o.End)
+	if len(rest) < o.End-o.Off {
+		return
+	} else if w.pause > 0 {
+		w.pause--
+		return
+	}
+	t, err := w.lender.Lend(rest, memory.Write)
+	if o.Direct, o.Target = err == nil, t; o.Direct {
+		want.Flags, want.W[2], want.W[3] = packet.FlagDirect, t.Addr, uint64(t.Key)
+	} else if errors.Is(err, errs.ErrMemlock) {
+		w.pause = lendPause
+	}
+}
+
+// fillRoom returns the transfer or hosted read that the next n bytes belong to.
+func (w *Wire) fillRoom(id uint32, off uint64, n int) *wire.Op {
+	o := w.Op(id)
+	if o != nil && o.Message == nil {
+		off += uint64(o.Head)
+	}
+	if o == nil || o.Message == nil && (o.Kind != work.Read || o.Stage != wire.AwaitResult) || off != uint64(o.Off) || n > o.End-o.Off {
+		w.abuse("it sent data that nothing asked for")
+		return nil
+	}
+	return o
+}
+
+func (w *Wire) gotFill(o *wire.Op, n int) {
+	if o.Message == nil {
+		o.Off += n
+	} else if o.Advance(n); o.Off >= o.End {
+		if w.unreceivable(o.Message) {
+			w.discarded()
+		}
+		o.Message.Filled()
+	}
+}
+
+// unreceivable reports whether m will be thrown away, though its sender takes it for sent.
+func (w *Wire) unreceivable(m *inbox.Message) bool {
+	return w.Inbox.Shut && !m.Matched() && !m.Confirm
+}
+
+func (w *Wire) gotFilled(id uint32) {
+	o := w.Op(id)
+	if o == nil || o.Message == nil || !o.Direct && o.Off < o.End {
+		w.abuse("it filled a buffer that was not offered")
+		return
+	}
+	w.gotFill(o, o.End-o.Off)
+}
+
+func (w *Wire) gotWithdraw(id uint32) {
+	if m := w.Inbox.Partial(id); m != nil {
+		if w.current == m {
+			w.current = nil
+		}
+		w.Inbox.Withdraw(m)
+	}
+}
