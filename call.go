@@ -29,7 +29,7 @@ func (c *Conn) Answer(ctx context.Context, request Ref, msg []byte) error {
 	if request == (Ref{}) {
 		return errNoRequest
 	}
-	return c.l.Do(ctx, &work.Request{Kind: work.Send, Ref: request.r, Buf: msg}).Err
+	return c.l.Answer(ctx, request.r, msg)
 }
 
 // Call is as Conn.Call, with a tag on the request. Calls may share a tag. One fails when
@@ -48,7 +48,7 @@ func (p *Peer) Answer(ctx context.Context, request Ref, msg []byte) error {
 	if request == (Ref{}) {
 		return errNoRequest
 	}
-	return p.p.Do(ctx, &work.Request{Kind: work.Send, Ref: request.r, Buf: msg}).Err
+	return p.p.Answer(ctx, request.r, msg)
 }
 
 var errNoRequest error = &errs.OpError{Op: "answer", Err: errs.New(nil, "have the peer use Call, or reply with Send",

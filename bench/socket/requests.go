@@ -4,13 +4,17 @@ package main
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/bench/duel"
@@ -160,16 +164,42 @@ func paced(ask asker, rate int, period time.Duration) ([]float64, error) {
 	var wg sync.WaitGroup
 	gap := time.Second / time.Duration(rate)
 	times := make([]float64, max(period/gap, 1))
-	failures, start := make([]error, len(times)), time.Now()
-	for i := range times {
-		time.Sleep(time.Until(start.Add(time.Duration(i) * gap)))
+	failures := make([]error, len(times))
+	err := tick(gap, len(times), func(i int) {
 		begun := time.Now()
 		wg.Go(func() {
 			failures[i] = new(exchange).run(ask)
 			times[i] = time.Since(begun).Seconds()
 		})
-	}
+	})
 	wg.Wait()
 	slices.Sort(times)
-	return []float64{times[len(times)/2], times[len(times)*99/100]}, errors.Join(failures...)
+	return []float64{times[len(times)/2], times[len(times)*99/100]}, errors.Join(append(failures, err)...)
+}
+
+// tick calls f n times, a gap apart. It uses the kernel's timer, since Go's would bunch the
+// calls up the more, the sooner a contender falls idle.
+func tick(gap time.Duration, n int, f func(i int)) error {
+	if os.Getenv("BURSTY") != "" {
+		start := time.Now()
+		for i := range n {
+			time.Sleep(time.Until(start.Add(time.Duration(i) * gap)))
+			f(i)
+		}
+		return nil
+	}
+	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+	if err != nil {
+		return err
+	}
+	timer, every := os.NewFile(uintptr(fd), "timer"), unix.NsecToTimespec(int64(gap))
+	defer timer.Close()
+	err = unix.TimerfdSettime(fd, 0, &unix.ItimerSpec{Value: every, Interval: every}, nil)
+	for i, count := 0, make([]byte, 8); i < n && err == nil; {
+		_, err = timer.Read(count)
+		for end := min(i+int(binary.NativeEndian.Uint64(count)), n); i < end; i++ {
+			f(i)
+		}
+	}
+	return err
 }

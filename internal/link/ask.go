@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/weft/weft/internal/inbox"
+	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/work"
 )
 
@@ -29,7 +30,7 @@ func (l *link) ask(ctx context.Context, r *work.Request, p *Peer, pick func(size
 	if pick != nil {
 		answer.Claim()
 	}
-	l.port.Source.Flush()
+	l.port.Source.Offer()
 	answer.Await(ctx, &w.engine, nil)
 	m, c := answer.Claimed(), w.finish(answer)
 	if pick == nil || c.Err != nil {
@@ -48,4 +49,13 @@ func (l *link) do(ctx context.Context, r *work.Request, p *Peer) work.Completion
 		return l.ask(ctx, r, p, nil)
 	}
 	return l.wait(ctx, r)
+}
+
+// answer sends the answer to a request, and unlocks.
+func (l *link) answer(ctx context.Context, ref work.Ref, b []byte) error {
+	if ctx.Err() != nil || memory.Stale(b) || ref.Number()&work.ClaimBit != 0 || !l.wire.PutWhole(work.Envelope{Ref: ref}, b, nil) {
+		return l.sendLater(ctx, 0, ref, b)
+	}
+	l.push()
+	return nil
 }

@@ -35,7 +35,7 @@ func (w *worker) send(ctx context.Context, l *link, p *Peer, tag uint64, b []byt
 	port := l.port
 	switch { // a list compiles to fewer jumps than one expression
 	case !live, !port.Open(len(b)), memory.Stale(b), port.Ring != nil && !port.Ring.Put(tag, b), port.Ring == nil && !l.wire.Put(tag, b):
-		return l.wait(ctx, &work.Request{Kind: work.Send, Buf: b, Tag: tag}).Err
+		return l.sendLater(ctx, tag, work.Ref{}, b)
 	}
 	if port.Charge(len(b)); port.Ring == nil || port.Source.Due() {
 		l.push()
@@ -46,6 +46,14 @@ func (w *worker) send(ctx context.Context, l *link, p *Peer, tag uint64, b []byt
 }
 
 // The blocking calls on a link all unlock.
+
+// sendLater keeps a Request off the stack of a send that needs none, which in a new goroutine
+// would have to grow for it.
+//
+//go:noinline
+func (l *link) sendLater(ctx context.Context, tag uint64, ref work.Ref, b []byte) error {
+	return l.wait(ctx, &work.Request{Kind: work.Send, Buf: b, Tag: tag, Ref: ref}).Err
+}
 
 // push unlocks at the end of a call that may have queued something, and will not wait for it.
 func (l *link) push() {
@@ -77,7 +85,7 @@ func (l *link) wait(ctx context.Context, r *work.Request) work.Completion {
 		l.push()
 		return work.Completion{ID: r.ID, Kind: r.Kind, N: r.Size()}
 	}
-	p.Source.Flush()
+	p.Source.Offer()
 	o.Await(ctx, e, &p.Source)
 	c := o.Result()
 	p.Free(o)

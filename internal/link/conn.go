@@ -67,6 +67,12 @@ func (c *Conn) CallFunc(ctx context.Context, r *work.Request, pick func(size int
 	return c.link.ask(ctx, r, nil, pick)
 }
 
+// Answer is Do for an answer.
+func (c *Conn) Answer(ctx context.Context, ref work.Ref, b []byte) error {
+	c.engine.Lock()
+	return c.link.answer(ctx, ref, b)
+}
+
 // Access is Do for a write or a read.
 func (c *Conn) Access(ctx context.Context, k work.Kind, b []byte, far *packet.Remote, off int64) error {
 	c.engine.Lock()

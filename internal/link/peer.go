@@ -187,6 +187,15 @@ func (p *Peer) CallFunc(ctx context.Context, r *work.Request, pick func(size int
 	return l.ask(ctx, r, p, pick)
 }
 
+// Answer is Do for an answer.
+func (p *Peer) Answer(ctx context.Context, ref work.Ref, b []byte) error {
+	l, err := p.lock(work.Send)
+	if err != nil {
+		return err
+	}
+	return l.answer(ctx, ref, b)
+}
+
 // Access is Do for a write or a read.
 func (p *Peer) Access(ctx context.Context, k work.Kind, b []byte, far *packet.Remote, off int64) error {
 	l, err := p.lock(k)

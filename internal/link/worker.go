@@ -168,7 +168,7 @@ func (w *worker) await(ctx context.Context, b []byte, from *Peer, tag, ignore ui
 	}
 	r := w.inbox.New(work.Recv, b, match(from, tag, ignore), nil, 0)
 	if w.begin(r, from); spun {
-		r.Park(ctx, &w.engine, nil)
+		r.Park(ctx, &w.engine)
 	} else {
 		r.Await(ctx, &w.engine, nil)
 	}

@@ -12,15 +12,18 @@ import (
 // Held packets go when the caller waits or polls, when there are enough of them, or when
 // a timer finds them.
 const (
-	burstStart = 3
-	burstGap   = 3 * time.Microsecond
-	corkBytes  = 256 << 10
-	corkTime   = 50 * time.Microsecond
-	pollEvery  = 256 // calls, so that a caller who never waits still sees its credit
+	burstStart  = 3
+	burstGap    = 3 * time.Microsecond
+	corkBytes   = 256 << 10
+	corkTime    = 50 * time.Microsecond
+	gatherBytes = 60 << 10
+	gatherTime  = 200 * time.Microsecond
+	pollEvery   = 256 // calls, so that a caller who never waits still sees its credit
 )
 
 type cork struct {
 	calls    uint32 // in a row that did not wait
+	gathered uint32 // calls that have lately shared a flush
 	coalesce bool
 	corked   bool
 	timed    bool // the goroutine will look soon
@@ -42,34 +45,63 @@ func (s *Source) Push() {
 	case s.state != running:
 	case !s.coalesce && s.calls%pollEvery == 0:
 		s.poll()
-	case !s.coalesce || s.calls < burstStart:
+	case !s.coalesce || s.calls < burstStart && s.engine.company == 0:
 		s.Flush()
 	default:
-		s.pushBurst()
+		s.pushBurst(s.attended())
 	}
 }
 
-func (s *Source) pushBurst() {
+// Offer is Push for a call that will wait.
+func (s *Source) Offer() {
+	if s.coalesce && s.engine.company > 0 && s.state == running && s.seat.Hot() {
+		s.pushBurst(true)
+	} else {
+		s.Flush()
+	}
+}
+
+func (s *Source) pushBurst(attended bool) {
 	queued, more := s.driver.Transmit()
 	now := wait.Now()
 	if !s.corked {
 		s.corkedAt = now
 	}
 	switch {
-	case now-s.lastPush > burstGap:
+	case now-s.lastPush > burstGap && !attended:
 		s.Flush()
 		s.calls, now = burstStart-1, wait.Now()
+	case attended && !more && queued < gatherBytes && now-s.corkedAt < gatherTime:
+		s.corked, s.gathered = queued > 0, min(s.gathered+1, 1<<10)
+	case attended:
+		s.Flush()
 	case queued >= corkBytes || now-s.corkedAt > corkTime || more:
 		s.poll()
 		now = wait.Now()
 	case queued > 0:
-		s.corked = true
-		if !s.timed && (!s.steady || !s.standby) {
-			s.timed = true
-			wait.Soon(s.kick)
-		}
+		s.corked, s.gathered = true, min(s.gathered+1, 1<<10)
 	}
 	s.lastPush = now
+}
+
+// backstop sees that what is corked will go, if no caller does.
+func (s *Source) backstop() {
+	if !s.timed && (!s.steady || !s.standby) && !s.attended() {
+		s.timed = true
+		wait.Soon(s.kick)
+	}
+}
+
+// Holding reports whether the current poll is to leave what is queued for a later flush.
+func (s *Source) Holding() bool { return s.engine.holding && s.corked }
+
+// gathering reports whether more is likely to join what is corked.
+func (s *Source) gathering() bool {
+	if !s.corked {
+		return false
+	}
+	now := wait.Now()
+	return now-s.corkedAt < corkTime && s.gathered > 1 && now-s.lastPush < burstGap
 }
 
 // checkCork notes, for the goroutine, whether the sender flushes by itself. If so the

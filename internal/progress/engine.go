@@ -28,11 +28,13 @@ type Engine struct {
 	hot      HotSet[Source]
 	spinner  Spinner // for waits on several sources
 
+	waiters
 	keeping bool // in Hold
 
 	// Of one poll:
 	enough  bool // a caller has what it came for
 	mayStop bool // the goroutine is sure to come by, so packets may be left with the provider
+	holding bool // what is corked may stay so
 	woke    bool // something has completed that another goroutine may be waiting for
 }
 
@@ -75,7 +77,9 @@ func (e *Engine) Woke() { e.woke = true }
 func (e *Engine) Enough(enough bool) { e.enough = enough }
 
 // More reports whether the current poll is to deliver another packet.
-func (e *Engine) More() bool { return !e.enough || !e.mayStop }
+func (e *Engine) More() bool {
+	return !(e.enough && e.watchers == 0 || e.batch >= maxBatch && e.company > 0) || !e.mayStop
+}
 
 // Begin is called by a caller that is about to poll.
 func (e *Engine) Begin(s *Source) { e.each(s, (*Source).Begin) }
@@ -112,6 +116,9 @@ func (e *Engine) Poll(s *Source) Step {
 // Hold is Spin on the only hot source, for a caller that nobody else could find. It abandons
 // the spin where Spin would let go of the lock.
 func (e *Engine) Hold(ctx context.Context, poll func() Step) Step {
+	if e.company > 0 || e.driven {
+		return Abandon
+	}
 	e.keeping = true
 	step := e.only.spinner.Run(ctx, e, poll)
 	e.keeping = false

@@ -23,6 +23,7 @@ const (
 type lock struct {
 	held    uint32
 	want    atomic.Int32 // goroutines that are waiting; a spinner lets go for them
+	queued  atomic.Int32 // those of them that have stopped polling; others then do not start
 	sleeper atomic.Int32 // 1 if the first in line is asleep, and 2 if it has waited long
 	line    sync.Mutex   // held by the one of them that sleeps on freed
 	freed   chan struct{}
@@ -55,11 +56,13 @@ func (l *lock) try() bool {
 func (l *lock) lockSlow() {
 	l.want.Add(1)
 	defer l.want.Add(-1)
-	for start := wait.Now(); procs.Load() > 1 && wait.Now()-start < lockSpin; {
+	for start := wait.Now(); procs.Load() > 1 && l.queued.Load() == 0 && wait.Now()-start < lockSpin; {
 		if l.try() {
 			return
 		}
 	}
+	l.queued.Add(1)
+	defer l.queued.Add(-1)
 	l.line.Lock()
 	defer l.line.Unlock()
 	// Unlock's load may pass its store and so miss a waiter that has just come, which the
@@ -91,7 +94,7 @@ func (l *lock) unlockSlow() {
 func (l *lock) share() {
 	l.Unlock()
 	for start := wait.Now(); l.want.Load() != 0; {
-		if procs.Load() == 1 || wait.Now()-start > lockSpin {
+		if procs.Load() == 1 || l.queued.Load() != 0 || wait.Now()-start > lockSpin {
 			runtime.Gosched()
 			break
 		}

@@ -127,7 +127,7 @@ func (s *Source) Kick() { wait.Signal(s.kick) }
 func (s *Source) Round() bool { return s.state == running && s.record(s.driver.Progress()) }
 
 func (s *Source) record(did provider.Activity, err error) bool {
-	s.seen, s.corked = s.seen|did, false
+	s.seen, s.corked = s.seen|did, s.Holding()
 	if err != nil {
 		s.owner.Fail(err)
 	}
@@ -144,7 +144,7 @@ func (s *Source) Drain() {
 func (s *Source) poll() bool {
 	e := s.engine
 	s.polls++
-	e.enough, e.mayStop = false, !s.armed && !s.watched()
+	e.enough, e.batch, e.mayStop = false, 0, !s.armed && !s.watched()
 	did := s.state == running && s.record(s.driver.Progress()) // Round, one call nearer to the system call
 	e.mayStop = false
 	return did
@@ -154,7 +154,12 @@ func (s *Source) poll() bool {
 func (s *Source) Polled(n int) { s.polls += uint(n) }
 
 // watched reports whether somebody who is not polling waits for this source.
-func (s *Source) watched() bool { return s.engine.watchers > 0 || s.winding || !s.seat.Hot() }
+func (s *Source) watched() bool {
+	return s.engine.watchers > 0 && !s.engine.attended() || s.winding || !s.seat.Hot()
+}
+
+// attended reports whether a caller is sure to poll this source, or else to settle it.
+func (s *Source) attended() bool { return s.engine.attended() && s.seat.Hot() && !s.winding }
 
 // handOff makes sure that the goroutine runs as soon as there is work.
 func (s *Source) handOff() {
@@ -167,7 +172,9 @@ func (s *Source) handOff() {
 }
 
 func (s *Source) rest() {
-	if s.corked {
+	if s.attended() {
+		return
+	} else if s.corked {
 		s.Flush()
 	}
 	s.polls = 0
@@ -183,7 +190,7 @@ func (s *Source) Begin() {
 
 // reclaim lets a caller that keeps coming back take the source over from its goroutine.
 func (s *Source) reclaim() {
-	if s.corked {
+	if s.corked && s.engine.company == 0 {
 		s.Flush()
 	}
 	if !s.armed || s.watched() {
@@ -198,14 +205,16 @@ func (s *Source) reclaim() {
 
 // Settle leaves no work without someone to do it.
 func (s *Source) Settle() {
-	if !s.corked && (s.armed && s.driver.Pending() || !s.armed && s.watched()) {
+	if s.corked {
+		s.backstop()
+	} else if s.armed && s.driver.Pending() || !s.armed && s.watched() {
 		s.handOff()
 	}
 }
 
 // Flush sends what there is to send.
 func (s *Source) Flush() {
-	if s.corked = false; s.state == running {
+	if s.corked, s.gathered = false, s.gathered/2; s.state == running {
 		s.driver.Flush()
 	}
 }

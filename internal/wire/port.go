@@ -121,7 +121,9 @@ func (p *Port) Proceed(did provider.Activity, err error) (provider.Activity, err
 	} else if err != nil || did == 0 && p.InTheWay&(Due|Ending) == 0 && p.flushed && p.Queued == 0 {
 		return did, err
 	}
-	if queued, _ := p.Transmit(); queued > 0 {
+	if queued, _ := p.Transmit(); p.Source.Holding() {
+		return did, p.broken
+	} else if queued > 0 {
 		did |= provider.Moved
 	}
 	if p.flush(); p.broken == nil && p.InTheWay&Ending != 0 && p.wire.Finished() {

@@ -9,7 +9,6 @@ import (
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/progress"
 	"github.com/weft/weft/internal/queue"
-	"github.com/weft/weft/internal/wait"
 )
 
 const (
@@ -52,15 +51,13 @@ type Ticket struct {
 	member *Member // nil for a blocking call
 	life   uint32  // counts completions
 	Kind   Kind
-	done   bool
-	parked bool
+	waiter progress.Waiter
 
 	node   queue.Node[Ticket]
 	filed  *queue.Entry[uint64, Ticket]
 	Err    error // the first thing to go wrong
 	Doom   error // why it was cancelled, too late to end at once
 	holder Holder
-	wake   chan struct{}
 	result Completion
 }
 
@@ -69,7 +66,7 @@ func (t *Ticket) Init(h Holder) { t.holder, t.node.Item = h, t }
 
 // Issue begins an operation, which completes on m, or if that is nil is for Await.
 func (t *Ticket) Issue(k Kind, buf []byte, m *Member, id uint64) {
-	t.Kind, t.Buf, t.member, t.id, t.done = k, buf, m, id, false
+	t.Kind, t.Buf, t.member, t.id, t.waiter.Done = k, buf, m, id, false
 	if m != nil {
 		m.tickets.Push(&t.node)
 	}
@@ -90,25 +87,21 @@ func (t *Ticket) Complete(e *progress.Engine, outcome *Completion) {
 	}
 	*c = *outcome
 	c.ID, c.Kind = t.id, t.Kind
-	switch t.Retire(); {
-	case m != nil:
-		if t.node.Remove(); t.filed != nil {
-			m.byID.Remove(&t.filed)
-		}
-		e.Woke()
-		m.Settle()
-	case t.parked:
-		e.Woke()
-		wait.Signal(t.wake)
-	default:
-		e.Enough(true)
+	if t.Retire(); m == nil {
+		e.Finish(&t.waiter)
+		return
 	}
+	if t.node.Remove(); t.filed != nil {
+		m.byID.Remove(&t.filed)
+	}
+	e.Woke()
+	m.Settle()
 }
 
 // Retire ends an operation for which no caller waits, and frees its ticket.
 func (t *Ticket) Retire() {
 	t.Reset(nil)
-	t.Err, t.Doom, t.done = nil, nil, true
+	t.Err, t.Doom, t.waiter.Done = nil, nil, true
 	t.life++
 }
 
@@ -118,57 +111,26 @@ func (t *Ticket) Result() (c Completion) {
 	return c
 }
 
-// Poll is one step of a spin for the operation.
-func (t *Ticket) Poll(e *progress.Engine, s *progress.Source) progress.Step {
-	step := progress.Done
-	if !t.done {
-		if step = e.Poll(s); t.done {
-			step = progress.Done
-		}
-	}
-	return step
-}
-
-// Await drives s, or the engine's hot sources, until the operation is done.
+// Await drives s, or the engine's hot sources, until the operation is done. It cancels it when ctx ends.
 func (t *Ticket) Await(ctx context.Context, e *progress.Engine, s *progress.Source) {
-	if !t.done {
-		e.Begin(s)
-		e.Spin(ctx, s, func() progress.Step { return t.Poll(e, s) })
-		t.Park(ctx, e, s)
+	if !t.waiter.Done {
+		t.await(ctx, e, s, true)
 	}
 }
 
-// Park sleeps until the operation is done, and cancels it when ctx ends.
-func (t *Ticket) Park(ctx context.Context, e *progress.Engine, s *progress.Source) {
-	if t.done {
-		return
+// Park is Await for a caller whose spin has run out already.
+func (t *Ticket) Park(ctx context.Context, e *progress.Engine) { t.await(ctx, e, nil, false) }
+
+func (t *Ticket) await(ctx context.Context, e *progress.Engine, s *progress.Source, poll bool) {
+	if e.Await(ctx, s, &t.waiter, poll); !t.waiter.Done {
+		t.Cancel(errs.Context(ctx))
+		e.Await(context.WithoutCancel(ctx), s, &t.waiter, false)
 	}
-	if t.wake == nil {
-		t.wake = make(chan struct{}, 1)
-	}
-	t.parked = true
-	e.Watch(1)
-	for cancelled := ctx.Done(); !t.done; {
-		if e.Rest(s); t.done {
-			break
-		}
-		e.Unlock()
-		select {
-		case <-t.wake:
-			e.Lock()
-		case <-cancelled:
-			e.Lock()
-			cancelled = nil
-			t.Cancel(errs.Context(ctx))
-		}
-	}
-	t.parked = false
-	e.Watch(-1)
 }
 
 // Cancel ends the operation, or else gives it some time before it ends its connection.
 func (t *Ticket) Cancel(cause error) {
-	if t.done || t.Doom != nil {
+	if t.waiter.Done || t.Doom != nil {
 		return
 	}
 	h := t.Hold()

@@ -37,7 +37,7 @@ func (w *Wire) PutWhole(e work.Envelope, first []byte, more [][]byte) bool {
 	for _, b := range more {
 		n += len(b)
 	}
-	if !w.Open(n + envelopeSize(&e)) {
+	if !w.Open(n+envelopeSize(&e)) || w.revision == 0 && !e.Bare() {
 		return false
 	}
 	b, ok := w.beginMessage(&packet.Packet{Type: packet.Tagged, W: [4]uint64{e.Tag}}, &e, n)
