@@ -15,7 +15,7 @@ import (
 // The peer receives the request as any message, and gives its Ref to Answer. On a Conn
 // it receives by Do or Post, since Recv returns no Ref. Calls need WireWeft.
 func (c *Conn) Call(ctx context.Context, request, answer []byte) (int, error) {
-	return lengthOf(c.l.Do(ctx, &work.Request{Kind: work.Call, Buf: request, Answer: answer}))
+	return c.l.Call(ctx, request, answer)
 }
 
 // CallFunc is Call with the buffer that answer returns for the answer's size, as in RecvFunc.
@@ -35,7 +35,7 @@ func (c *Conn) Answer(ctx context.Context, request Ref, msg []byte) error {
 // Call is as Conn.Call, with a tag on the request. Calls may share a tag. One fails when
 // its connection ends, and is never sent again.
 func (p *Peer) Call(ctx context.Context, tag uint64, request, answer []byte) (int, error) {
-	return lengthOf(p.p.Do(ctx, &work.Request{Kind: work.Call, Tag: tag, Buf: request, Answer: answer}))
+	return p.p.Call(ctx, tag, request, answer)
 }
 
 // CallFunc is as Conn.CallFunc.

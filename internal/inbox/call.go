@@ -28,17 +28,24 @@ type call struct {
 	outcome *work.Completion // if the call has ended meanwhile
 }
 
-func (c *calls) newRef() uint64 {
+func (c *calls) nextRef() uint64 {
 	if c.lastRef == 0 || c.lastRef == work.ClaimBit-1 {
 		c.lastRef = memory.Random() % (work.ClaimBit / 2)
 	}
-	c.lastRef++
+	return c.lastRef + 1
+}
+
+func (c *calls) newRef() uint64 {
+	c.lastRef = c.nextRef()
 	return c.lastRef
 }
 
-// Call returns a receive that waits for the answer to a request that is about to go to s, and
-// the Ref that this is to bear. The program knows s as peer. It completes as one from New does.
-func (s *Sender) Call(answer []byte, peer *work.Peer, m *work.Member, id uint64) (*Receive, work.Ref) {
+// NextRef returns the Ref of the next Call.
+func (s *Sender) NextRef() work.Ref { return work.RefOf(s.in.nextRef()) }
+
+// Call returns a receive that waits for the answer to a request to s that bears NextRef. The
+// program knows s as peer. It completes as one from New does.
+func (s *Sender) Call(answer []byte, peer *work.Peer, m *work.Member, id uint64) *Receive {
 	in := s.in
 	r := in.New(work.Call, answer, Match{From: peer, Alias: peer}, m, id)
 	r.ref, r.asked = in.newRef(), s
@@ -47,7 +54,7 @@ func (s *Sender) Call(answer []byte, peer *work.Peer, m *work.Member, id uint64)
 	if s.calls.Push(&r.node); len(in.blocked) > 0 {
 		in.feed(s.peer)
 	}
-	return r, work.RefOf(r.ref)
+	return r
 }
 
 // Requesting says that a call's request has had to wait. The call does not complete before Requested.

@@ -15,6 +15,7 @@ type matcher struct {
 	matches  uint64 // as far as Trim has seen
 	arrivals uint64 // messages that have had a record
 
+	kinds  uint8 // of the keys that byWant has had since it was empty
 	byWant queue.Index[key, Receive]
 	byTag  queue.Index[key, Message]
 }
@@ -35,6 +36,27 @@ type key struct {
 	from   *work.Peer
 	tag    uint64
 	anyTag bool
+}
+
+// kind has a bit for each way in which a key can be exact or open.
+func (k key) kind() uint8 {
+	kind := uint8(1)
+	if k.anyTag {
+		kind = 4
+	}
+	if k.from == nil {
+		kind *= 2
+	}
+	return kind
+}
+
+func (x *matcher) file(r *Receive) {
+	k := r.want.key()
+	if x.byWant.Len() == 0 {
+		x.kinds = 0
+	}
+	x.kinds |= k.kind()
+	x.byWant.Add(k, r, &r.filed)
 }
 
 // key is where the index has a receive, and the messages that it may take.
@@ -67,9 +89,8 @@ func (x *matcher) requeue(r *Receive) {
 	if next := r.node.Next(); next == nil || next.filed == nil {
 		return
 	}
-	k := r.want.key()
-	later := x.byWant.Find(k, func(o *Receive) bool { return o.seq > r.seq })
-	if x.byWant.Add(k, r, &r.filed); later != nil {
+	later := x.byWant.Find(r.want.key(), func(o *Receive) bool { return o.seq > r.seq })
+	if x.file(r); later != nil {
 		x.byWant.MoveBefore(r.filed, later.filed)
 	}
 }
@@ -91,9 +112,12 @@ func (x *matcher) receiveFor(from *work.Peer, tag uint64) *Receive {
 
 func (x *matcher) searchReceives(from *work.Peer, tag uint64) (best *Receive) {
 	for r := range x.receives.Unfiled(func(r *Receive) bool { return r.filed != nil }) {
-		x.byWant.Add(r.want.key(), r, &r.filed)
+		x.file(r)
 	}
 	for _, k := range [...]key{{from: from, tag: tag}, {tag: tag}, {from: from, anyTag: true}, {anyTag: true}} {
+		if x.kinds&k.kind() == 0 {
+			continue
+		}
 		r := x.byWant.Find(k, func(r *Receive) bool { return r.want.takes(from, tag) })
 		if r != nil && (best == nil || r.seq < best.seq) {
 			best = r

@@ -10,8 +10,8 @@ import (
 
 // call sends a request that has been checked, and returns the receive for its answer.
 func (l *link) call(r *work.Request, p *Peer, m *work.Member) *inbox.Receive {
-	answer, ref := l.port.Inbox.Call(r.Answer, p.base(), m, r.ID)
-	r.Ref = ref
+	r.Ref = l.port.Inbox.NextRef()
+	answer := l.port.Inbox.Call(r.Answer, p.base(), m, r.ID)
 	if r.Level != work.Sent || r.Fence || !l.wire.PutWhole(r.Envelope(), r.Buf, r.More) {
 		o := l.port.Submit(r, nil)
 		o.Call = answer
@@ -41,6 +41,29 @@ func (l *link) ask(ctx context.Context, r *work.Request, p *Peer, pick func(size
 		c.Err = l.port.Account.Wrap(r.Kind.String(), inbox.ErrAnswerWithdrawn)
 	}
 	return c
+}
+
+// askNow is ask for a request of one slice. One that goes at once keeps its stack short, which in a
+// crowd of goroutines is most of what it costs.
+func (l *link) askNow(ctx context.Context, p *Peer, tag uint64, request, buf []byte) (int, error) {
+	w, in := l.worker, &l.port.Inbox
+	if ctx.Err() != nil || memory.Stale(request) || memory.Stale(buf) ||
+		!l.wire.PutWhole(work.Envelope{Tag: tag, Ref: in.NextRef(), Asks: true}, request, nil) {
+		return l.askLater(ctx, p, tag, request, buf)
+	}
+	answer := in.Call(buf, p.base(), nil, 0)
+	l.port.Source.Offer()
+	answer.Await(ctx, &w.engine, nil)
+	n, err := answer.Length()
+	w.inbox.Free(answer)
+	w.engine.Leave(nil)
+	return n, err
+}
+
+//go:noinline
+func (l *link) askLater(ctx context.Context, p *Peer, tag uint64, request, buf []byte) (int, error) {
+	c := l.ask(ctx, &work.Request{Kind: work.Call, Tag: tag, Buf: request, Answer: buf}, p, nil)
+	return c.N, c.Err
 }
 
 // do is any blocking operation on a link, and unlocks.

@@ -67,6 +67,12 @@ func (c *Conn) CallFunc(ctx context.Context, r *work.Request, pick func(size int
 	return c.link.ask(ctx, r, nil, pick)
 }
 
+// Call is Do for a call.
+func (c *Conn) Call(ctx context.Context, request, answer []byte) (int, error) {
+	c.engine.Lock()
+	return c.link.askNow(ctx, nil, 0, request, answer)
+}
+
 // Answer is Do for an answer.
 func (c *Conn) Answer(ctx context.Context, ref work.Ref, b []byte) error {
 	c.engine.Lock()

@@ -187,6 +187,15 @@ func (p *Peer) CallFunc(ctx context.Context, r *work.Request, pick func(size int
 	return l.ask(ctx, r, p, pick)
 }
 
+// Call is Do for a call.
+func (p *Peer) Call(ctx context.Context, tag uint64, request, answer []byte) (int, error) {
+	l, err := p.lock(work.Call)
+	if err != nil {
+		return 0, err
+	}
+	return l.askNow(ctx, p, tag, request, answer)
+}
+
 // Answer is Do for an answer.
 func (p *Peer) Answer(ctx context.Context, ref work.Ref, b []byte) error {
 	l, err := p.lock(work.Send)

@@ -11,14 +11,17 @@ import (
 // held to share one. The first few of a burst, and so every lone message, go at once.
 // Held packets go when the caller waits or polls, when there are enough of them, or when
 // a timer finds them.
+//
+// In company they are also held while others wait for the lock, or a caller is sure to flush them.
 const (
-	burstStart  = 3
-	burstGap    = 3 * time.Microsecond
-	corkBytes   = 256 << 10
-	corkTime    = 50 * time.Microsecond
-	gatherBytes = 60 << 10
+	burstStart = 3
+	burstGap   = 3 * time.Microsecond
+	corkBytes  = 256 << 10
+	corkTime   = 50 * time.Microsecond
+	pollEvery  = 256 // calls, so that a caller who never waits still sees its credit
+
+	gatherBytes = 60 << 10 // the limits while a caller is sure to flush
 	gatherTime  = 200 * time.Microsecond
-	pollEvery   = 256 // calls, so that a caller who never waits still sees its credit
 )
 
 type cork struct {
@@ -61,21 +64,21 @@ func (s *Source) Offer() {
 	}
 }
 
+// pushBurst is told whether a caller is sure to flush soon.
 func (s *Source) pushBurst(attended bool) {
 	queued, more := s.driver.Transmit()
-	now := wait.Now()
+	e, now := s.engine, wait.Now()
 	if !s.corked {
 		s.corkedAt = now
 	}
 	switch {
-	case now-s.lastPush > burstGap && !attended:
+	case now-s.lastPush > burstGap && !attended && (e.company == 0 || e.want.Load() == 0):
 		s.Flush()
 		s.calls, now = burstStart-1, wait.Now()
-	case attended && !more && queued < gatherBytes && now-s.corkedAt < gatherTime:
-		s.corked, s.gathered = queued > 0, min(s.gathered+1, 1<<10)
-	case attended:
+	case attended && (queued >= gatherBytes || now-s.corkedAt > gatherTime):
 		s.Flush()
-	case queued >= corkBytes || now-s.corkedAt > corkTime || more:
+		now = wait.Now()
+	case queued >= corkBytes || now-s.corkedAt > corkTime && !attended || more:
 		s.poll()
 		now = wait.Now()
 	case queued > 0:
@@ -112,4 +115,10 @@ func (s *Source) checkCork() {
 		s.steady = false
 	}
 	s.timed = false
+}
+
+func (s *Source) uncork() {
+	if s.corked {
+		s.Flush()
+	}
 }

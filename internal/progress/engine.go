@@ -42,6 +42,7 @@ type Engine struct {
 func (e *Engine) Init(hot int, spin time.Duration) {
 	countProcs()
 	e.hot.Init(hot, sourcePatience)
+	e.brief = Spinner{limit: spin / 8, stride: 7}
 	e.spinner, e.freed = NewSpinner(spin), make(chan struct{}, 1)
 }
 
@@ -75,11 +76,6 @@ func (e *Engine) Woke() { e.woke = true }
 
 // Enough says whether the caller that is polling has what it came for.
 func (e *Engine) Enough(enough bool) { e.enough = enough }
-
-// More reports whether the current poll is to deliver another packet.
-func (e *Engine) More() bool {
-	return !(e.enough && e.watchers == 0 || e.batch >= maxBatch && e.company > 0) || !e.mayStop
-}
 
 // Begin is called by a caller that is about to poll.
 func (e *Engine) Begin(s *Source) { e.each(s, (*Source).Begin) }
@@ -127,13 +123,17 @@ func (e *Engine) Hold(ctx context.Context, poll func() Step) Step {
 
 // Spin is Spinner.Run. If spinning has not been paying it polls once.
 func (e *Engine) Spin(ctx context.Context, s *Source, poll func() Step) Step {
+	return e.spinnerFor(s).Run(ctx, e, poll)
+}
+
+func (e *Engine) spinnerFor(s *Source) *Spinner {
 	if s == nil {
 		s = e.only
 	}
 	if s == nil {
-		return e.spinner.Run(ctx, e, poll)
+		return &e.spinner
 	}
-	return s.spinner.Run(ctx, e, poll)
+	return &s.spinner
 }
 
 // Until waits, without the lock, for cond to hold under it. It is for closing, where

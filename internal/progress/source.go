@@ -124,9 +124,32 @@ func (s *Source) Note(a provider.Activity) { s.seen |= a }
 func (s *Source) Kick() { wait.Signal(s.kick) }
 
 // Round polls once, leaving nothing behind, and reports whether anything moved.
-func (s *Source) Round() bool { return s.state == running && s.record(s.driver.Progress()) }
+func (s *Source) Round() bool {
+	s.engine.enough = false
+	return s.state == running && s.record(s.progress())
+}
+
+func (s *Source) progress() (provider.Activity, error) {
+	s.engine.polling = true
+	return s.driver.Progress()
+}
+
+// More reports whether the current poll is to deliver another packet.
+func (s *Source) More() bool {
+	e := s.engine
+	if e.waking == 0 || !s.attended() {
+		return !e.enough || !e.mayStop || e.watchers > 0
+	} else if e.waking < min(max(e.watchers/2, minBatch), maxBatch) && (!e.enough || e.watchers > e.waking) {
+		return true
+	}
+	s.armed = false // so that what is left behind is not forgotten
+	return false
+}
 
 func (s *Source) record(did provider.Activity, err error) bool {
+	if s.engine.polling = false; !s.engine.ready.Empty() {
+		s.engine.wakeReady()
+	}
 	s.seen, s.corked = s.seen|did, s.Holding()
 	if err != nil {
 		s.owner.Fail(err)
@@ -144,8 +167,8 @@ func (s *Source) Drain() {
 func (s *Source) poll() bool {
 	e := s.engine
 	s.polls++
-	e.enough, e.batch, e.mayStop = false, 0, !s.armed && !s.watched()
-	did := s.state == running && s.record(s.driver.Progress()) // Round, one call nearer to the system call
+	e.enough, e.mayStop = false, !s.armed && !s.watched()
+	did := s.state == running && s.record(s.progress()) // Round, one call nearer to the system call
 	e.mayStop = false
 	return did
 }
@@ -292,6 +315,10 @@ func (s *Source) attend(spinner *Spinner) {
 			return
 		case s.driver.Arm():
 			s.armed, s.armedWaits = true, 0
+			return
+		case e.waking > 0 && s.attended():
+			s.standby = true
+			s.driver.Disarm()
 			return
 		case e.want.Load() != 0:
 			e.share()

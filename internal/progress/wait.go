@@ -2,79 +2,41 @@ package progress
 
 import (
 	"context"
-	"time"
 
 	"github.com/weft/weft/internal/queue"
-	"github.com/weft/weft/internal/wait"
 )
 
 const (
 	// lonely is the number of times that a driver makes way in vain before it takes itself to be alone.
 	lonely = 16
-	// slowTurn is how long a woken caller may wait for a processor before the rest are woken together.
-	slowTurn = 20 * time.Microsecond
-	// maxBatch is how many a poll wakes. The peer can then work on what they send while the next are woken.
-	maxBatch = 48
+	// A poll wakes half of those who wait, within these limits. The peer can then work on what
+	// they send while the others have their turn.
+	minBatch, maxBatch = 8, 96
 )
 
 // Blocking calls. One of them, the driver, polls for all. Those that come meanwhile, its
-// followers, park at once and arm nothing. A driver whose spin runs out leaves all to the goroutines.
-//
-// Callers that are done wake one another in turn. So they run on one processor, and do not
-// contend for the lock, unless they have so much else to do that they need more. The last of
-// them wakes a follower to drive, and what they have sent meanwhile shares one flush.
+// followers, park at once and arm nothing. Once it has woken some it follows too, and the last of
+// those wakes a follower to drive. A driver whose spin runs out leaves all to the goroutines.
 //
 // A goroutine that has just been started is next in line for the very processor that would
 // spin. So where calls have lately overlapped, a driver first makes way for others.
 type waiters struct {
-	driven    bool
-	first     bool  // the one that is waking has had to wait for a poll to end
-	company   uint8 // counts down from lonely, since calls last overlapped
-	waking    int   // who have been signalled, and are yet to take the lock
-	batch     int   // who have become ready in this poll
-	wokenAt   time.Duration
-	ready     queue.List[Waiter] // who are done, and wait for those
+	driven  bool
+	company uint8 // counts down from lonely, since calls last overlapped
+	rushed  uint8 // polls since a driver made way
+	// Beside a few other goroutines a long spin costs more than parking. A crowd shares the cost.
+	brief     Spinner
 	followers queue.List[Waiter]
-}
-
-// Waiter is one blocking call's state.
-type Waiter struct {
-	Done      bool
-	parked    bool
-	signalled bool
-	node      queue.Node[Waiter]
-	wake      chan struct{}
+	dismissed queue.List[Waiter] // who were, until a spin ran out
+	parking
 }
 
 // attended reports whether a caller is sure to come by, and will see to the hot sources.
 func (e *Engine) attended() bool { return e.company > 0 && (e.driven || e.waking > 0) }
 
-// Finish ends the wait of one that is Done.
-func (e *Engine) Finish(w *Waiter) {
-	switch {
-	case !w.parked:
-		e.enough = true
-	case w.signalled:
-	case e.waking == 0:
-		e.signal(w)
-		e.first = true
-	default:
-		w.node.Remove()
-		e.ready.Push(&w.node)
-		e.batch++
-	}
-}
-
-func (e *Engine) signal(w *Waiter) {
-	w.node.Remove()
-	w.signalled, e.woke, e.wokenAt = true, true, wait.Now()
-	e.waking++
-	w.wake <- struct{}{}
-}
-
 // Await returns when w is Done, or ctx has ended. It polls first if that is asked for, and no other call will.
 func (e *Engine) Await(ctx context.Context, s *Source, w *Waiter, poll bool) {
-	for w.node.Item = w; !w.Done; {
+	for w.begin(); !w.Done; {
 		if poll && !e.driven && e.waking == 0 {
 			if e.drive(ctx, s, w); w.Done {
 				break
@@ -100,16 +62,26 @@ func (e *Engine) Await(ctx context.Context, s *Source, w *Waiter, poll bool) {
 func (e *Engine) drive(ctx context.Context, s *Source, w *Waiter) {
 	e.driven = true
 	e.Begin(s)
-	polite := false
-	e.Spin(ctx, s, func() Step {
-		if w.Done {
-			return Done
-		} else if e.company > 0 {
-			return e.pollInCompany(s, w, &polite)
-		} else if step := e.Poll(s); !w.Done {
-			return step
+	polite := w.promoted // it has waited for all that were woken
+	if w.promoted {
+		w.promoted, e.rushed = false, 0
+		e.each(nil, (*Source).uncork)
+	}
+	spinner := e.spinnerFor(s)
+	if e.company > 0 && e.watchers < minBatch {
+		spinner = &e.brief
+	}
+	spinner.Run(ctx, e, func() Step {
+		step := Done
+		if e.company > 0 && !w.Done {
+			step = e.pollInCompany(s, w, &polite)
+		} else if !w.Done {
+			step = e.Poll(s)
 		}
-		return Done
+		if w.Done || e.waking > 0 {
+			return Done
+		}
+		return step
 	})
 	e.driven = false
 	e.each(s, (*Source).noteCalls)
@@ -117,6 +89,9 @@ func (e *Engine) drive(ctx context.Context, s *Source, w *Waiter) {
 
 // pollInCompany polls for all. Polite says whether the driver has made way since it began.
 func (e *Engine) pollInCompany(s *Source, w *Waiter, polite *bool) Step {
+	if e.rushed++; e.rushed > maxBatch {
+		e.makeWay()
+	}
 	e.holding = true
 	step := e.Poll(nil)
 	if s != nil && !s.seat.Hot() {
@@ -124,31 +99,27 @@ func (e *Engine) pollInCompany(s *Source, w *Waiter, polite *bool) Step {
 			step = own
 		}
 	}
-	corked := false
-	e.each(nil, func(s *Source) { corked = corked || s.corked })
-	if e.holding = false; !w.Done && e.waking == 0 && (!*polite || corked) {
-		*polite = true
-		e.makeWay()
-	}
-	if w.Done || e.waking > 0 {
+	if e.holding = false; w.Done || e.waking > 0 {
 		return Done
+	}
+	due := !*polite
+	e.each(nil, func(s *Source) { due = due || s.corked })
+	if *polite = true; due {
+		e.makeWay()
 	}
 	return step
 }
 
-// makeWay lets other goroutines run for as long as they add to what is held, and then sends that.
+// makeWay lets other goroutines run for as long as they add to what is corked, and then sends that.
 func (e *Engine) makeWay() {
-	e.company = max(e.company, 2) - 1
+	e.company, e.rushed = max(e.company, 2)-1, 0
 	for more := true; more; {
 		yield(e)
 		more = false
 		e.each(nil, func(s *Source) { more = s.gathering() || more })
 	}
-	e.each(nil, func(s *Source) {
-		if s.noteCalls(); s.corked {
-			s.Flush()
-		}
-	})
+	e.each(nil, (*Source).noteCalls)
+	e.each(nil, (*Source).uncork)
 }
 
 // noteCalls looks for calls that others have made since a wait began.
@@ -162,62 +133,18 @@ func (s *Source) noteCalls() {
 func (e *Engine) dismiss() {
 	for w := e.followers.First(); w != nil; w = e.followers.First() {
 		w.node.Remove()
+		e.dismissed.Push(&w.node)
 	}
 	if e.company > 0 {
 		e.Rest(nil)
 	}
 }
 
-// park reports false if ctx has ended.
-func (e *Engine) park(ctx context.Context, s *Source, w *Waiter) (live bool) {
-	if w.wake == nil {
-		w.wake = make(chan struct{}, 1)
-	}
-	w.parked, live = true, true
-	e.watchers++
-	if e.Rest(s); !w.Done {
-		e.Unlock()
-		if cancelled := ctx.Done(); cancelled == nil {
-			<-w.wake
-		} else {
-			select {
-			case <-w.wake:
-			case <-cancelled:
-				live = false
-			}
-		}
-		e.Lock()
-	}
-	if w.node.Remove(); w.signalled {
-		e.passOn(w)
-	}
-	w.parked, w.signalled = false, false
-	e.watchers--
-	e.each(s, (*Source).noteCalls)
-	return live
-}
-
-// passOn takes w's signal, and wakes the next that is ready.
-func (e *Engine) passOn(w *Waiter) {
-	if e.waking--; len(w.wake) > 0 {
-		<-w.wake
-	}
-	if e.waking > 0 || e.ready.Empty() {
-		return
-	}
-	before := e.wokenAt
-	e.signal(e.ready.First())
-	for slow := e.wokenAt-before > slowTurn && !e.first; slow && !e.ready.Empty(); {
-		e.signal(e.ready.First())
-	}
-	e.first = false
-}
-
 // relieve finds somebody else to see to the hot sources. The latest follower has the longest to wait.
 func (e *Engine) relieve() {
 	if w := e.followers.Last(); w != nil {
+		w.promoted = true
 		e.signal(w)
-		e.first = true
 	} else {
 		e.each(nil, (*Source).Settle)
 	}

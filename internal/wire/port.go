@@ -112,7 +112,7 @@ func (p *Port) Break(cause error) {
 func (p *Port) Broken() bool { return p.broken != nil }
 
 // More follows a packet, and reports whether to deliver another.
-func (p *Port) More() bool { return p.broken == nil && p.Source.Engine().More() }
+func (p *Port) More() bool { return p.broken == nil && p.Source.More() }
 
 // Proceed is the rest of a wire's Progress, after a poll.
 func (p *Port) Proceed(did provider.Activity, err error) (provider.Activity, error) {

@@ -111,6 +111,12 @@ func (t *Ticket) Result() (c Completion) {
 	return c
 }
 
+// Length is Result for a caller that wants no more.
+func (t *Ticket) Length() (n int, err error) {
+	err, t.result.From, t.result.Err = t.result.Err, nil, nil
+	return t.result.N, err
+}
+
 // Await drives s, or the engine's hot sources, until the operation is done. It cancels it when ctx ends.
 func (t *Ticket) Await(ctx context.Context, e *progress.Engine, s *progress.Source) {
 	if !t.waiter.Done {
