@@ -200,7 +200,9 @@ func (w *worker) postAll(cq *work.CQ, l *link, p *Peer, rs []work.Request) (acce
 			n = 0
 			l, err = w.linkTo(p, r)
 		default:
-			n, err = l.post(m, p, r)
+			if n, err = l.post(m, p, r); l.port.Ripe() && accepted+1 < len(rs) {
+				l.port.Source.Flush()
+			}
 			push = push || l.port.Ring == nil || l.port.Queued > 0 || l.port.InTheWay != 0 || l.port.Source.Due()
 		}
 	}
@@ -229,6 +231,8 @@ func (l *link) post(m *work.Member, p *Peer, r *work.Request) (accepted int, err
 		c := m.Add()
 		c.ID, c.Kind, c.N = r.ID, r.Kind, len(r.Buf)
 		return 1, nil
+	} else if l.port.Unhindered() && l.postShort(m, r) {
+		return 1, nil
 	}
 	switch err := l.check(r); {
 	case err != nil:
@@ -244,6 +248,23 @@ func (l *link) post(m *work.Member, p *Peer, r *work.Request) (accepted int, err
 		c.ID, c.Kind, c.N = r.ID, r.Kind, r.Size()
 	}
 	return 1, nil
+}
+
+// postShort gives a stream a short write or read, if nothing stands in its way.
+func (l *link) postShort(m *work.Member, r *work.Request) bool {
+	p, far, n := l.port, &r.Remote, len(r.Buf)
+	switch {
+	case r.Kind != work.Write && r.Kind != work.Read, n == 0, n > wire.MaxShort, r.Fence, !l.worker.usual(r), far.Counted,
+		p.InTheWay&wire.Ending != 0, !p.Fresh.Empty(), p.Posted(r.Kind) >= QueueDepth,
+		far.Domain != p.PeerID, far.Access&r.Kind.Needs() == 0, !far.Holds(r.Offset, int64(n)), memory.Stale(r.Buf),
+		r.Kind == work.Read && !l.wire.Passes(n):
+		return false
+	}
+	o := p.Short(r, m)
+	if o != nil {
+		l.wire.Issued(o)
+	}
+	return o != nil
 }
 
 // postReceives posts one or more from the front of rs.

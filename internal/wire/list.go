@@ -3,20 +3,29 @@ package wire
 import (
 	"cmp"
 
+	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/work"
 )
 
-// maxParts bounds the blocks of one list that are under way.
-const maxParts = 4096
+const (
+	// maxParts bounds the parts of one list that are under way.
+	maxParts = 4096
+	// MaxShort is the longest write or read that may go to a stream out of turn.
+	MaxShort = 32 << 10
+	// What may lead one part.
+	maxLead, maxLeadBytes = 63, 256 << 10
+)
 
 // list is the state of an operation on a list of blocks. Each block in its turn becomes an
 // operation of its own, a part, which the wire does like any other. The whole's Pending counts them.
+// On a stream a part also takes the short blocks that lead up to it in its region, whose fate is its own.
 type list struct {
 	blocks   []work.Block
 	copied   []work.Block // holds those of a posted operation
 	next     int          // the first that has not begun
 	current  *Op          // the part that has not all been issued, if any
+	lead     []work.Block // what is yet to go ahead of it
 	noticing *Op          // the part that bears the notice, until it completes
 	mixed    bool         // they lie in several regions
 	named    bool         // the whole's error says which one
@@ -55,7 +64,7 @@ func (p *Port) SubmitList(r *work.Request, m *work.Member, done int) *Op {
 
 func (l *list) release() {
 	clear(l.copied)
-	l.blocks, l.copied = nil, l.copied[:0]
+	l.blocks, l.lead, l.copied = nil, nil, l.copied[:0]
 }
 
 // Blocks returns the blocks of an operation on a list, or nil.
@@ -126,15 +135,61 @@ func (p *Port) unfold(o *Op, issue func(*Op) bool) bool {
 		p.dropParts(o, o.Err, o.Err)
 		return true
 	case l.current == nil:
-		l.current = p.newPart(o, &l.blocks[l.next])
+		l.current = p.newPart(o)
+	}
+	if len(l.lead) > 0 && l.current.Err == nil {
+		if moved := p.postLead(l.current, l); len(l.lead) > 0 {
+			return moved
+		}
+		issue(l.current)
+		return true
 	}
 	return issue(l.current)
 }
 
-func (p *Port) newPart(whole *Op, b *work.Block) *Op {
+// leaders returns the blocks that are to lead the next part.
+func (p *Port) leaders(whole *Op) []work.Block {
+	l := whole.list
+	if !p.Unhindered() {
+		return nil
+	}
+	rest, n := l.blocks[l.next:], 0
+	if whole.Kind == work.WriteNotify {
+		rest = rest[:len(rest)-1]
+	}
+	for bytes := 0; n+1 < len(rest) && n < maxLead; n++ {
+		b, next := &rest[n], &rest[n+1]
+		if bytes += len(b.Buf); len(b.Buf) == 0 || max(len(b.Buf), len(next.Buf)) > MaxShort || bytes >= maxLeadBytes ||
+			b.Remote.Counted || l.mixed && b.Remote != next.Remote {
+			break
+		}
+	}
+	return rest[:n]
+}
+
+func (p *Port) postLead(part *Op, l *list) (moved bool) {
+	w := provider.Work{Kind: provider.Write, Target: part.Target}
+	if part.Kind == work.Read {
+		w.Kind = provider.Read
+	}
+	for ; len(l.lead) > 0; l.lead = l.lead[1:] {
+		b := &l.lead[0]
+		if w.Buf, w.Target.Addr = b.Buf, b.Remote.Base+uint64(b.Offset); !p.Post(part, &w) {
+			break
+		}
+		part.led.Add(len(b.Buf))
+		part.Stage, moved = Moving, true
+	}
+	return moved
+}
+
+func (p *Port) newPart(whole *Op) *Op {
 	l, o := whole.list, p.newOp()
+	o.index, l.lead = l.next, p.leaders(whole)
+	l.next += len(l.lead)
+	b := &l.blocks[l.next]
 	o.Issue(whole.Kind, b.Buf, nil, 0)
-	o.whole, o.index, o.Level, o.Born, o.End = whole, l.next, whole.Level, whole.Born, len(b.Buf)
+	o.whole, o.Level, o.Born, o.End = whole, whole.Level, whole.Born, len(b.Buf)
 	o.aim(&b.Remote, b.Offset)
 	if l.next++; o.Kind == work.WriteNotify && l.next == len(l.blocks) {
 		o.Data, o.Cmp, l.noticing = whole.Data, whole.Cmp, o

@@ -74,7 +74,8 @@ type state struct {
 	Call  *inbox.Receive // if it is the request of one
 	list  *list          // if it has blocks
 	whole *Op            // if it is one of them
-	index int            // and which
+	index int            // and which, or the first that leads it
+	led   work.Count
 
 	Envelope  work.Envelope
 	Remote    packet.Remote
@@ -116,6 +117,26 @@ func (p *Port) Submit(r *work.Request, m *work.Member) *Op {
 
 func (o *Op) aim(far *packet.Remote, off int64) {
 	o.Remote, o.Target = *far, provider.Target{Addr: far.Base + uint64(off), Key: far.Key}
+}
+
+// Short returns a posted write or read that is in no queue, and has its data queued on a stream. If
+// there is no room it returns nil. The port is Unhindered, and the request usual.
+func (p *Port) Short(r *work.Request, m *work.Member) *Op {
+	o := p.newOp()
+	o.Kind, o.Stage, o.Level, o.Born, o.Off, o.End = r.Kind, Moving, r.Level, p.made, len(r.Buf), len(r.Buf)
+	o.Target = provider.Target{Addr: r.Remote.Base + uint64(r.Offset), Key: r.Remote.Key}
+	w := provider.Work{Kind: provider.Write, Buf: r.Buf, Target: o.Target}
+	if r.Kind == work.Read {
+		w.Kind = provider.Read
+	}
+	if !p.Post(o, &w) {
+		p.remove(o)
+		p.Free(o)
+		return nil
+	}
+	o.Issue(r.Kind, r.Buf, m, r.ID)
+	p.posted[class(r.Kind)]++
+	return o
 }
 
 // Posted reports whether o completes on a queue, or is a part of one that does.
@@ -174,13 +195,14 @@ func (p *Port) Stall(o *Op) {
 }
 
 // Post queues work on o's behalf, or reports that there is no room.
-func (p *Port) Post(o *Op, w provider.Work) bool {
+func (p *Port) Post(o *Op, w *provider.Work) bool {
 	o.Pending++
-	if w.ID = o.ID; !p.QP.Post(w) {
+	if w.ID = o.ID; !p.QP.Post(*w) {
 		o.Pending--
 		p.NoRoom = true
 		return false
 	}
+	p.posts.Add(len(w.Buf))
 	if p.Queued += packet.HeaderSize; w.Kind != provider.Read || p.Stream == nil {
 		p.Queued += len(w.Buf)
 	}
@@ -191,7 +213,7 @@ func (p *Port) Post(o *Op, w provider.Work) bool {
 func (p *Port) PostPiece(o *Op, kind provider.Kind, t provider.Target) bool {
 	piece := o.Run(o.Off, min(o.End, o.Off+p.Limits.MaxTransfer))
 	t.Addr += uint64(o.Off)
-	if !p.Post(o, provider.Work{Kind: kind, Buf: piece, Target: t}) || o.Err == provider.ErrHosted { //nolint:errorlint // this very value
+	if !p.Post(o, &provider.Work{Kind: kind, Buf: piece, Target: t}) || o.Err == provider.ErrHosted { //nolint:errorlint // this very value
 		return false
 	}
 	o.Off += len(piece)
@@ -224,7 +246,7 @@ func (p *Port) PostAtomic(o *Op, t provider.Target) bool {
 
 // PostRequest posts an operation's only work, for which fences then wait.
 func (p *Port) PostRequest(o *Op, w provider.Work) bool {
-	if !p.Post(o, w) || o.Err == provider.ErrHosted { //nolint:errorlint // this very value
+	if !p.Post(o, &w) || o.Err == provider.ErrHosted { //nolint:errorlint // this very value
 		return false
 	}
 	p.Count(o)
@@ -308,7 +330,8 @@ func (p *Port) complete(o *Op) {
 func (p *Port) completeInner(o *Op) {
 	whole, call, err := o.whole, o.Call, o.Err
 	if err == nil {
-		p.Account.Done[o.Kind].Add(o.Len())
+		done := &p.Account.Done[o.Kind]
+		done.Ops, done.Bytes = done.Ops+o.led.Ops+1, done.Bytes+o.led.Bytes+uint64(o.Len())
 	} else {
 		p.fails(o)
 	}

@@ -35,11 +35,12 @@ const (
 // for the peer's program waits in another list, where it holds up nothing but its own kind.
 type Port struct {
 	InTheWay Obstacles
-	NoRoom   bool // the last Transmit stopped because the provider was full
-	flushed  bool // the provider has nothing left to flush
-	resumed  bool // delivery was unpaused
-	Wary     bool // there may be a Loss, or another reason not to access a region at once
-	Queued   int  // bytes since the last flush
+	NoRoom   bool       // the last Transmit stopped because the provider was full
+	flushed  bool       // the provider has nothing left to flush
+	resumed  bool       // delivery was unpaused
+	Wary     bool       // there may be a Loss, or another reason not to access a region at once
+	Queued   int        // bytes since the last flush
+	posts    work.Count // likewise
 	broken   error
 	Lane
 	Strays strays.Member
@@ -142,8 +143,8 @@ func (p *Port) Transmit() (queued int, more bool) {
 	if p.Stream != nil {
 		limit += turnBytes
 	}
-	for moved := true; moved && p.broken == nil; {
-		if p.Queued >= limit {
+	for moved, posts := true, p.posts.Ops; moved && p.broken == nil; {
+		if p.Queued >= limit || p.posts.Ops > posts && p.Ripe() {
 			p.NoRoom = false
 			p.Wake()
 			break
@@ -166,7 +167,15 @@ func (p *Port) Flush() {
 	p.flush()
 }
 
-func (p *Port) flush() { p.flushed, p.Queued = p.QP.Flush(), 0 }
+func (p *Port) flush() { p.flushed, p.Queued, p.posts = p.QP.Flush(), 0, work.Count{} }
+
+// Ripe reports whether a stream has so many short writes or reads that the peer had better start on them.
+func (p *Port) Ripe() bool { return p.posts.Ops >= 64 && p.posts.Bytes >= 64<<10 && p.Stream != nil }
+
+// Unhindered reports whether weft's wire may give a stream a write or read with no more ado.
+func (p *Port) Unhindered() bool {
+	return p.Stream != nil && p.Limits.Refuses && !p.Wary && p.Strays.Held.Load() == 0
+}
 
 // Flushed reports whether the provider has nothing left to flush.
 func (p *Port) Flushed() bool { return p.flushed }
@@ -269,6 +278,8 @@ func (p *Port) End(cause error) {
 func (*Port) Put(uint64, []byte) bool                                  { return false }
 func (*Port) PutWhole(work.Envelope, []byte, [][]byte) bool            { return false }
 func (*Port) AccessNow(work.Kind, []byte, uint32, uint64, uint64) bool { return false }
+func (*Port) Passes(int) bool                                          { return false }
+func (*Port) Issued(*Op)                                               {}
 func (*Port) Released(*memory.Region, bool) bool                       { return true }
 func (*Port) Probe()                                                   {}
 func (*Port) Fetch(*inbox.Message)                                     {}

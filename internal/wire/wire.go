@@ -42,6 +42,10 @@ type Wire interface {
 	// PutWhole is Put and Charge for any small send or request that has been checked. It needs a flush.
 	PutWhole(e work.Envelope, b []byte, more [][]byte) bool
 
+	// Passes reports whether a short read of n bytes may go to a stream now. Issued follows Port.Short.
+	Passes(n int) bool
+	Issued(o *Op)
+
 	// Step queues a little of each kind of thing that is waiting, and reports whether it could.
 	Step() bool
 	// Withdraw ends o with cause if the peer's program can be kept from seeing it, and

@@ -22,7 +22,7 @@ const (
 	// maxData is the most private data that is sent: siw corrupts the stream with more.
 	maxData = 251
 	// maxReads is how many reads are served at once, and issued to a weft peer.
-	maxReads = 128
+	maxReads = 512
 	// foreignReads is the most asked of a foreign peer, whose adapter may have little room.
 	foreignReads = 16
 )

@@ -70,6 +70,8 @@ func (q *qp) receive() {
 		// After a short read the socket is empty, and asking again would only add latency.
 		if !more || !full {
 			break
+		} else if q.current.size == 0 {
+			q.widen()
 		}
 	}
 	if q.large != nil && q.from == q.to {

@@ -11,7 +11,7 @@ import (
 
 const (
 	// copyLimit is the longest payload that is cheaper to copy than to point at.
-	copyLimit = 4 << 10
+	copyLimit = 2 << 10
 
 	// What may be queued. Long payloads stop far short of the other limits, so that what is
 	// small finds room, and little ahead of it. They get twice as much while the socket takes

@@ -45,6 +45,20 @@ func (w *Wire) AccessNow(k work.Kind, buf []byte, key uint32, base, off uint64) 
 	return true
 }
 
+func (w *Wire) Passes(n int) bool {
+	return w.waiting>>inQueues&(1<<classes-1) == 0 && !w.behindLongReads(n)
+}
+
+func (w *Wire) Issued(o *wire.Op) {
+	if o.Kind == work.Read {
+		w.Count(o)
+		w.Finish(o, nil)
+	} else {
+		w.written(o)
+		w.WakeIf(w.wantAck)
+	}
+}
+
 func (w *Wire) stepFresh() (moved bool) {
 	moved = w.StepFresh(w.issue)
 	if o := w.notices.First(); o != nil {
@@ -108,7 +122,7 @@ func (w *Wire) way(o *wire.Op) (provider.Target, routeState) {
 	switch {
 	case o.Hosted, o.Kind.Atomic() && (!w.Limits.Atomics || o.Remote.Access&memory.Write == 0):
 	case len(o.Buf) == 0 && !o.Kind.Atomic(): // a queue pair checks no key for an empty transfer
-	case o.Kind == work.Read && o.Off == 0 && w.behindLongReads(o):
+	case o.Kind == work.Read && o.Off == 0 && w.behindLongReads(len(o.Buf)) && o.Pending == 0:
 	default:
 		return w.route(o)
 	}
@@ -116,8 +130,8 @@ func (w *Wire) way(o *wire.Op) (provider.Target, routeState) {
 }
 
 // behindLongReads reports whether a stream, which answers reads in turn, has much still to come
-// of some that are far longer than o.
-func (w *Wire) behindLongReads(o *wire.Op) bool {
+// of some that are far longer than n bytes.
+func (w *Wire) behindLongReads(n int) bool {
 	if w.Stream == nil {
 		return false
 	}
@@ -125,8 +139,8 @@ func (w *Wire) behindLongReads(o *wire.Op) bool {
 	if ahead == 0 {
 		w.longestRead = 0
 	}
-	w.longestRead = max(w.longestRead, len(o.Buf))
-	return ahead > maxReadAhead && len(o.Buf) < w.longestRead/4
+	w.longestRead = max(w.longestRead, n)
+	return ahead > maxReadAhead && n < w.longestRead/4
 }
 
 // move takes a write or read that may begin one step further, or ends an operation that has failed.

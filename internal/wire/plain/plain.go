@@ -157,7 +157,7 @@ func (w *Wire) Issue(o *wire.Op) bool {
 	case (o.Kind == work.Send || o.Kind == work.WriteNotify) && o.Len() > math.MaxInt32:
 		o.Err = errs.New(errs.ErrRange, "send it in parts", "a %v on %v holds less than 2 GiB", o.Kind, w.Protocol.method)
 	case o.Kind == work.Send:
-		if o.Flatten(); !w.Post(o, provider.Work{Kind: provider.Send, Buf: o.Buf}) {
+		if o.Flatten(); !w.Post(o, &provider.Work{Kind: provider.Send, Buf: o.Buf}) {
 			return false
 		}
 	case o.Kind.Atomic():
@@ -169,7 +169,7 @@ func (w *Wire) Issue(o *wire.Op) bool {
 	case o.Kind == work.WriteNotify && !w.Limits.Immediate:
 		o.Err = ErrNoNotices
 	case o.Kind == work.WriteNotify && o.Stage == wire.Queued:
-		if !w.Post(o, provider.Work{Kind: provider.WriteNotify, Buf: o.Buf, Target: t, Operand: o.Data}) {
+		if !w.Post(o, &provider.Work{Kind: provider.WriteNotify, Buf: o.Buf, Target: t, Operand: o.Data}) {
 			return false
 		}
 		o.Stage = wire.AwaitAck
@@ -207,19 +207,19 @@ func (w *Wire) prove(o *wire.Op, t provider.Target) bool {
 	case far.Domain == 0 || far.Adapter != packet.Software:
 		return true
 	}
-	return w.Post(o, provider.Work{Kind: provider.Read, Buf: b, Target: t})
+	return w.Post(o, &provider.Work{Kind: provider.Read, Buf: b, Target: t})
 }
 
 // store is one write of 8 bytes, which adapters place whole.
 func (w *Wire) store(o *wire.Op, t provider.Target) bool {
 	if o.Stage == wire.Queued {
 		binary.NativeEndian.PutUint64(o.Scratch[:], o.Data)
-		if !w.Post(o, provider.Work{Kind: provider.Write, Buf: o.Scratch[:], Target: t}) {
+		if !w.Post(o, &provider.Work{Kind: provider.Write, Buf: o.Scratch[:], Target: t}) {
 			return false
 		}
 		o.Stage = wire.AwaitAck
 	}
 	// The read-back brings the word's first byte to where it came from.
 	return o.Level != work.Delivered || o.Remote.Access&work.Read.Needs() == 0 ||
-		w.Post(o, provider.Work{Kind: provider.Read, Buf: o.Scratch[:1], Target: t})
+		w.Post(o, &provider.Work{Kind: provider.Read, Buf: o.Scratch[:1], Target: t})
 }

@@ -232,7 +232,7 @@ func (w *Wire) stepTransfer() bool {
 		if job.Buf = o.Run(o.Off, o.Off+int(min(far.Len, uint64(o.End-o.Off), uint64(w.Limits.MaxTransfer)))); o.Kind == work.Recv {
 			job.Kind = provider.Read
 		}
-		if !w.Post(o, job) {
+		if !w.Post(o, &job) {
 			return false
 		}
 		if o.Off += len(job.Buf); o.Message != nil {
