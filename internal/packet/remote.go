@@ -40,6 +40,11 @@ const (
 // standard reports whether a is an RDMA adapter, whose keys mean the same on every system.
 func (a Adapter) standard() bool { return a == Verbs || a == NetDirect }
 
+// Same reports whether two handles name one region.
+func (r *Remote) Same(other *Remote) bool {
+	return r.Key == other.Key && r.Base == other.Base && r.Domain == other.Domain
+}
+
 // Holds reports whether the n bytes at off lie in the region.
 func (r *Remote) Holds(off, n int64) bool {
 	return off >= 0 && off <= r.Len && n >= 0 && n <= r.Len-off

@@ -53,7 +53,7 @@ func (p *Port) SubmitList(r *work.Request, m *work.Member, done int) *Op {
 	for i := done; i < len(l.blocks); i++ {
 		b := &l.blocks[i]
 		o.Append(b.Buf)
-		l.mixed = l.mixed || b.Remote != l.blocks[done].Remote
+		l.mixed = l.mixed || !b.Remote.Same(&l.blocks[done].Remote)
 	}
 	if o.Cmp = uint64(r.Size()); done > 0 {
 		o.Stage = Moving
@@ -160,7 +160,7 @@ func (p *Port) leaders(whole *Op) []work.Block {
 	for bytes := 0; n+1 < len(rest) && n < maxLead; n++ {
 		b, next := &rest[n], &rest[n+1]
 		if bytes += len(b.Buf); len(b.Buf) == 0 || max(len(b.Buf), len(next.Buf)) > MaxShort || bytes >= maxLeadBytes ||
-			b.Remote.Counted || l.mixed && b.Remote != next.Remote {
+			b.Remote.Counted || !b.Remote.Same(&next.Remote) {
 			break
 		}
 	}

@@ -124,8 +124,8 @@ func (o *Op) aim(far *packet.Remote, off int64) {
 func (p *Port) Short(r *work.Request, m *work.Member) *Op {
 	o := p.newOp()
 	o.Kind, o.Stage, o.Level, o.Born, o.Off, o.End = r.Kind, Moving, r.Level, p.made, len(r.Buf), len(r.Buf)
-	o.Target = provider.Target{Addr: r.Remote.Base + uint64(r.Offset), Key: r.Remote.Key}
-	w := provider.Work{Kind: provider.Write, Buf: r.Buf, Target: o.Target}
+	w := provider.Work{Kind: provider.Write, Buf: r.Buf}
+	w.Target.Addr, w.Target.Key, o.Target.Key = r.Remote.Base+uint64(r.Offset), r.Remote.Key, r.Remote.Key
 	if r.Kind == work.Read {
 		w.Kind = provider.Read
 	}

@@ -169,8 +169,11 @@ func (p *Port) Flush() {
 
 func (p *Port) flush() { p.flushed, p.Queued, p.posts = p.QP.Flush(), 0, work.Count{} }
 
-// Ripe reports whether a stream has so many short writes or reads that the peer had better start on them.
-func (p *Port) Ripe() bool { return p.posts.Ops >= 64 && p.posts.Bytes >= 64<<10 && p.Stream != nil }
+// Ripe reports whether a stream has so many short writes or reads that the peer had better start
+// on them. Writes that are long enough to go from where they are do better in one system call.
+func (p *Port) Ripe() bool {
+	return p.posts.Ops >= 64 && p.posts.Bytes >= 64<<10 && p.Stream != nil && p.Queued < 2<<10*int(p.posts.Ops)
+}
 
 // Unhindered reports whether weft's wire may give a stream a write or read with no more ado.
 func (p *Port) Unhindered() bool {

@@ -85,8 +85,9 @@ func (t *Ticket) Complete(e *progress.Engine, outcome *Completion) {
 	if m != nil {
 		c = m.Add()
 	}
-	*c = *outcome
-	c.ID, c.Kind = t.id, t.Kind
+	// Field by field, since a wide load of what has just been stored in parts would stall.
+	c.ID, c.Kind, c.HasData, c.Ref = t.id, t.Kind, outcome.HasData, outcome.Ref
+	c.N, c.Data, c.Tag, c.From, c.Err = outcome.N, outcome.Data, outcome.Tag, outcome.From, outcome.Err
 	if t.Retire(); m == nil {
 		e.Finish(&t.waiter)
 		return

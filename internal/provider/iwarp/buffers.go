@@ -38,7 +38,10 @@ type fifo[T any] struct {
 
 func (f *fifo[T]) at(i int) *T { return &f.items[(f.first+i)&(len(f.items)-1)] }
 
-func (f *fifo[T]) push(v T) {
+func (f *fifo[T]) push(v T) { *f.add() = v }
+
+// add returns a new last item, which is zero. Filling that in is quicker than push.
+func (f *fifo[T]) add() *T {
 	if f.n == len(f.items) {
 		items := make([]T, max(4, 2*f.n))
 		for i := range f.n {
@@ -46,8 +49,8 @@ func (f *fifo[T]) push(v T) {
 		}
 		f.items, f.first = items, 0
 	}
-	*f.at(f.n) = v
 	f.n++
+	return f.at(f.n - 1)
 }
 
 func (f *fifo[T]) pop() (v T) {

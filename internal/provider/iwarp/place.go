@@ -153,13 +153,15 @@ func (q *qp) finish(s *segment) (more bool) {
 }
 
 func (q *qp) finishRead() {
-	r := q.reads.pop()
-	switch q.reading -= int(r.size); {
-	case r.dropped:
-	case r.got < r.size:
-		q.sink.Done(r.id, errClosed)
+	r := q.reads.at(0)
+	id, dropped, short := r.id, r.dropped, r.got < r.size
+	q.reading -= int(r.size)
+	switch q.reads.pop(); {
+	case dropped:
+	case short:
+		q.sink.Done(id, errClosed)
 	default:
-		q.sink.Done(r.id, nil)
+		q.sink.Done(id, nil)
 	}
 	q.madeRoom()
 }

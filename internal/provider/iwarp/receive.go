@@ -11,8 +11,8 @@ import (
 
 const (
 	stagingSize = 16 << 10
-	// largeStaging is borrowed while long frames arrive with a CRC, since none may be placed
-	// before all of it has been checked.
+	// largeStaging is borrowed while many short frames arrive, or long ones with a CRC, since
+	// none may be placed before all of it has been checked.
 	largeStaging = 256 << 10
 	// smallFrame is the longest frame that waits in staging until it is whole even
 	// without a CRC: for these a copy costs less than a system call of their own.
@@ -181,27 +181,27 @@ func (q *qp) wholeFrame(frame []byte) (used int, more bool) {
 		q.terminate(wire.BadCRC, nil, "sent a frame that arrived damaged")
 		return 0, false
 	}
-	var h wire.Header
-	n, ok := q.parse(&h, frame)
-	if !ok || q.stalls(&h) {
+	var s segment
+	h := &s.Header
+	n, ok := q.parse(h, frame)
+	if !ok || q.stalls(h) {
 		return 0, false
 	}
 	start := h.Size()
 	payload := frame[start : start+n : start+n]
 	switch {
 	case h.Op.IsSend() && h.Last && !q.midSend:
-		return len(frame), q.checkSend(&h, n, frame) && q.deliver(payload)
-	case len(frame) > smallFrame && q.oversized(&h, frame):
+		return len(frame), q.checkSend(h, n, frame) && q.deliver(payload)
+	case len(frame) > smallFrame && q.oversized(h, frame):
 		return 0, false
 	case h.Op == wire.OpReadRequest:
-		q.takeRequest(&h, frame, payload)
+		q.takeRequest(h, frame, payload)
 		return len(frame), true
 	case h.Op == wire.OpTerminate:
 		q.takeTerminate(payload)
 		return 0, false
 	}
-	s := segment{Header: h, size: n, left: n}
-	if !q.admit(&s, frame) {
+	if s.size, s.left = n, n; !q.admit(&s, frame) {
 		return 0, false
 	}
 	q.place(&s, payload)

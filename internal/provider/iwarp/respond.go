@@ -46,7 +46,8 @@ func (q *qp) takeRequest(h *wire.Header, frame, payload []byte) {
 		q.terminate(wire.StreamBroken, frame, fmt.Sprintf("had more than %d reads under way", maxReads))
 	default:
 		q.readsIn++
-		q.requests.push(r)
+		kept := q.requests.add()
+		kept.SinkOffset, kept.SourceOffset, kept.SinkSTag, kept.SourceSTag, kept.Size = r.SinkOffset, r.SourceOffset, r.SinkSTag, r.SourceSTag, r.Size
 		q.activity |= provider.Served
 		q.source(q.requests.n - 1) // a bad request must stop the frames that follow it
 	}
@@ -117,7 +118,7 @@ func (q *qp) serve(more bool) int {
 func (q *qp) frameResponses(more bool) mark {
 	s, at := &q.responses, mark{answered: q.answered}
 	q.marks = q.marks[:0]
-	room := func() bool { return s.queued() < batchSize && s.copied() < maxCopiedWork && s.refs.n < maxVector/2-1 }
+	room := func() bool { return s.queued() < batchSize && s.copied() < maxCopiedWork && s.refs.n < maxRefsLong }
 	for int(at.requests) < q.requests.n && (more || at.answered > 0) && room() {
 		r := *q.requests.at(int(at.requests))
 		rest := q.source(int(at.requests))

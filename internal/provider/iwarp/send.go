@@ -18,7 +18,7 @@ const (
 	// whole batches at once, since long system calls are faster.
 	maxCopied, maxCopiedWork = 256 << 10, 224 << 10
 	maxQueued, maxQueuedLong = 4 << 20, 512 << 10
-	maxRefs, maxRefsLong     = 128, 96
+	maxRefs, maxRefsLong     = 288, 256
 	// maxUnsent is how much may wait in the socket, beyond what TCP has sent.
 	maxUnsent = 128 << 10
 
@@ -190,7 +190,8 @@ func (q *qp) postRead(w *provider.Work) {
 	}
 	q.readsOut++
 	q.reading += len(w.Buf)
-	q.reads.push(read{buf: w.Buf, id: w.ID, size: uint32(len(w.Buf))})
+	mine := q.reads.add()
+	mine.buf, mine.id, mine.size = w.Buf, w.ID, uint32(len(w.Buf))
 	r := wire.ReadRequest{SinkSTag: localSTag, Size: uint32(len(w.Buf)), SourceSTag: w.Target.Key, SourceOffset: w.Target.Addr}
 	r.Append(q.own.reserve(wire.ReadRequestSize)[:0])
 	q.own.addReserved(&wire.Header{Op: wire.OpReadRequest, Last: true, MSN: q.readsOut}, wire.ReadRequestSize)

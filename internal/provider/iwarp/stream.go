@@ -10,7 +10,7 @@ const (
 	largeStream = 512 << 10 // the one it borrows: maxCopied and a frame, with room to slide
 	// frameRoom is what a frame needs besides its payload. AppendTrailer writes 8 bytes.
 	frameRoom = wire.UntaggedSize + 8
-	maxVector = 128
+	maxVector = 2*maxRefs + 2
 )
 
 // stream is a queue of frames on their way to the socket. Headers, trailers and

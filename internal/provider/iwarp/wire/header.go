@@ -80,7 +80,7 @@ func (h *Header) Parse(b []byte) (n int, fault Cause) {
 		return 0, StreamBroken
 	}
 	tagged := size == TaggedSize
-	*h = Header{Op: Opcode(b[3] & 0x0f), Last: b[2]&lastBit != 0, STag: be.Uint32(b[4:])}
+	h.Op, h.Last, h.STag, h.MSN, h.Offset = Opcode(b[3]&0x0f), b[2]&lastBit != 0, be.Uint32(b[4:]), 0, 0
 	switch {
 	case b[2]&3 != 1 && tagged:
 		return 0, TaggedVersion
