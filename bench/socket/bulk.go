@@ -77,7 +77,7 @@ func (j bulkJob) serve(contender string) (string, error) {
 // sink and source are buffered, which has no effect on a block of 64 KiB or more.
 func (j bulkJob) sink(c net.Conn) {
 	var err error
-	for r, b := bufio.NewReaderSize(c, min(64<<10, 64*j.size)), make([]byte, j.size); err == nil; {
+	for r, b := bufio.NewReaderSize(c, 64<<10), make([]byte, j.size); err == nil; {
 		if _, err = io.ReadFull(r, b); err == nil && b[0] == lastBlock {
 			_, err = c.Write(b[:1])
 		}

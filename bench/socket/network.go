@@ -74,7 +74,7 @@ func layVeth(ctx context.Context) (duel.Network, error) {
 }
 
 // tunnelMTU is large, so that the relay's own work is small beside that of the two sides.
-const tunnelMTU = 65000
+const tunnelMTU = 9000
 
 var tunnels int
 

@@ -85,7 +85,11 @@ func (l *link) wait(ctx context.Context, r *work.Request) work.Completion {
 		l.push()
 		return work.Completion{ID: r.ID, Kind: r.Kind, N: r.Size()}
 	}
-	p.Source.Offer()
+	if r.Kind == work.Send || r.Level == work.Sent && r.Kind.Writes() { // the flush is all that it may have to wait for
+		p.Source.Flush()
+	} else {
+		p.Source.Offer()
+	}
 	o.Await(ctx, e, &p.Source)
 	c := o.Result()
 	p.Free(o)

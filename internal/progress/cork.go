@@ -71,8 +71,9 @@ func (s *Source) pushBurst(attended bool) {
 	if !s.corked {
 		s.corkedAt = now
 	}
+	others := attended && (s.gathered > 0 || e.waking > 0) || e.company > 0 && e.want.Load() != 0
 	switch {
-	case now-s.lastPush > burstGap && !attended && (e.company == 0 || e.want.Load() == 0):
+	case now-s.lastPush > burstGap && !others:
 		s.Flush()
 		s.calls, now = burstStart-1, wait.Now()
 	case attended && (queued >= gatherBytes || now-s.corkedAt > gatherTime):

@@ -116,7 +116,7 @@ func (e *Engine) makeWay() {
 	for more := true; more; {
 		yield(e)
 		more = false
-		e.each(nil, func(s *Source) { more = s.gathering() || more })
+		e.each(nil, func(s *Source) { more = more || s.gathering() })
 	}
 	e.each(nil, (*Source).noteCalls)
 	e.each(nil, (*Source).uncork)

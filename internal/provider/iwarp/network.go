@@ -86,3 +86,4 @@ func (s streamSocket) retryEvery(time.Duration) bool         { return true }
 func (s streamSocket) reset()                                { _ = s.s.SetLinger(0) }
 func (s streamSocket) closeWrite()                           { _ = s.s.CloseWrite() }
 func (s streamSocket) close()                                { _ = s.s.Close() }
+func (streamSocket) limitUnsent()                            {}

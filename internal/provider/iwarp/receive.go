@@ -20,6 +20,8 @@ const (
 	// bulkFrame is the size from which a frame is likely followed by another
 	// like it, so that only that one's start is read along with it.
 	bulkFrame = 32 << 10
+	// longFrame is the size from which frames are better read to their places than many at a time.
+	longFrame = 48 << 10
 	// frameStart is as much of a frame as it takes to know where the rest goes.
 	frameStart = wire.UntaggedSize + provider.HeadSize
 	// A Poll reads about callBudget bytes, in at most maxReceives system calls.
@@ -36,6 +38,8 @@ type receiver struct {
 	current segment
 	bulk    uint64
 
+	wide     bool // the last Poll that found anything found much, in frames that are not long
+	metLong  bool // this one has met a long frame
 	heard    bool // a frame has come
 	paused   bool
 	stalled  bool // a packet is waiting for the pause to end
@@ -54,7 +58,11 @@ func (q *qp) receive() {
 	if q.stalled || q.leftover && !q.consume() {
 		return
 	}
-	for calls, total := 0, 0; calls < maxReceives && total < callBudget; calls++ {
+	total := 0
+	if q.wide {
+		q.widen()
+	}
+	for calls := 0; calls < maxReceives && total < callBudget; calls++ {
 		n, full := q.fill()
 		if n == 0 {
 			if q.tls != nil && q.tls.fetched { // part of a record
@@ -73,6 +81,9 @@ func (q *qp) receive() {
 		} else if q.current.size == 0 {
 			q.widen()
 		}
+	}
+	if total > 0 {
+		q.wide, q.metLong = total >= stagingSize && !q.metLong, false
 	}
 	if q.large != nil && q.from == q.to {
 		q.staging, q.from, q.to = q.small, 0, 0
@@ -261,6 +272,9 @@ func (q *qp) parse(h *wire.Header, frame []byte) (n int, ok bool) {
 	if fault != wire.NoFault {
 		q.terminate(fault, frame, "sent a malformed frame")
 		return 0, false
+	}
+	if n >= longFrame {
+		q.metLong = true
 	}
 	if !q.heard {
 		q.heard, q.held = true, q.shut

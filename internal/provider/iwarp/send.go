@@ -3,6 +3,7 @@ package iwarp
 import (
 	"bytes"
 	"math"
+	"time"
 
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/iwarp/wire"
@@ -20,7 +21,8 @@ const (
 	maxQueued, maxQueuedLong = 4 << 20, 512 << 10
 	maxRefs, maxRefsLong     = 288, 256
 	// maxUnsent is how much may wait in the socket, beyond what TCP has sent.
-	maxUnsent = 128 << 10
+	maxUnsent  = 128 << 10
+	limitEvery = 10 * time.Millisecond // how often that is set anew, while the socket is full
 
 	// batchSize is what one system call sends, unless little would be left over.
 	batchSize = 16 * (maxFrame + wire.CRCSize)
@@ -50,11 +52,12 @@ type sender struct {
 	reading         int // their bytes
 	vector          [][]byte
 
-	blocked bool  // the socket was full when last tried
-	flowing bool  // it took all of the last long write
-	refused bool  // Reserve or Post found no room
-	roomy   bool  // and there may be some now
-	sendErr error // reported once all that was received has been delivered
+	limitedAt time.Duration
+	blocked   bool  // the socket was full when last tried
+	flowing   bool  // it took all of the last long write
+	refused   bool  // Reserve or Post found no room
+	roomy     bool  // and there may be some now
+	sendErr   error // reported once all that was received has been delivered
 }
 
 // longWork is a write or send that is not yet all cut into frames.
@@ -292,7 +295,10 @@ func (q *qp) write(s *stream, n int) int {
 	sent, err := q.sock.write(q.vector, q.frameBySegment)
 	clear(q.vector)
 	q.noteSendError(err)
-	q.blocked = sent < n
+	if q.blocked = sent < n; q.blocked && wait.Now()-q.limitedAt > limitEvery {
+		q.sock.limitUnsent()
+		q.limitedAt = wait.Now()
+	}
 	q.flowing = !q.blocked && (q.flowing || n > maxQueuedLong*3/4)
 	if sent > 0 {
 		q.activity |= provider.Moved

@@ -20,6 +20,8 @@ type socket interface {
 	// retries and retryEvery are as in provider.Stream.
 	retries() int
 	retryEvery(d time.Duration) bool
+	// limitUnsent bounds what may wait in the socket beyond what TCP has sent, if the system can.
+	limitUnsent()
 	closeWrite()
 	// reset has close drop what is unsent, and reset the connection.
 	reset()
