@@ -14,9 +14,8 @@ import (
 
 // reader is the receiving half of a Conn.
 //
-// Messages are received into a buffer of its own, never the caller's: a receive
-// that is under way cannot be taken back, and a deadline must not have to wait
-// for it. So a deadline ends only the wait, and the receive stays posted.
+// Messages are received into a buffer of its own, since they need not fit the caller's.
+// A deadline ends only the wait, and the receive stays posted.
 type reader struct {
 	readGate gate
 	reading  sync.Mutex // guards what follows

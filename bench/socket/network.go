@@ -73,7 +73,7 @@ func layVeth(ctx context.Context) (duel.Network, error) {
 		ip(ctx, enter, "addr add 192.0.2.2/24 dev far", "link set far up"))
 }
 
-// tunnelMTU is large, so that the relay's own work is small beside that of the two sides.
+// tunnelMTU is that of jumbo frames, so that the relay's own work is small beside that of the two sides.
 const tunnelMTU = 9000
 
 var tunnels int

@@ -180,14 +180,6 @@ func paced(ask asker, rate int, period time.Duration) ([]float64, error) {
 // tick calls f n times, a gap apart. It uses the kernel's timer, since Go's would bunch the
 // calls up the more, the sooner a contender falls idle.
 func tick(gap time.Duration, n int, f func(i int)) error {
-	if os.Getenv("BURSTY") != "" {
-		start := time.Now()
-		for i := range n {
-			time.Sleep(time.Until(start.Add(time.Duration(i) * gap)))
-			f(i)
-		}
-		return nil
-	}
 	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
 	if err != nil {
 		return err

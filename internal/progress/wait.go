@@ -9,6 +9,8 @@ import (
 const (
 	// lonely is the number of times that a driver makes way in vain before it takes itself to be alone.
 	lonely = 16
+	// maxYields bounds each of those times.
+	maxYields = 32
 	// A poll wakes half of those who wait, within these limits. The peer can then work on what
 	// they send while the others have their turn.
 	minBatch, maxBatch = 8, 96
@@ -24,7 +26,7 @@ type waiters struct {
 	driven  bool
 	company uint8 // counts down from lonely, since calls last overlapped
 	rushed  uint8 // polls since a driver made way
-	// Beside a few other goroutines a long spin costs more than parking. A crowd shares the cost.
+	// Beside a few other goroutines, a long spin costs more than parking.
 	brief     Spinner
 	followers queue.List[Waiter]
 	dismissed queue.List[Waiter] // who were, until a spin ran out
@@ -68,7 +70,7 @@ func (e *Engine) drive(ctx context.Context, s *Source, w *Waiter) {
 		e.each(nil, (*Source).uncork)
 	}
 	spinner := e.spinnerFor(s)
-	if e.company > 0 && e.watchers < minBatch {
+	if e.few() {
 		spinner = &e.brief
 	}
 	spinner.Run(ctx, e, func() Step {
@@ -85,6 +87,11 @@ func (e *Engine) drive(ctx context.Context, s *Source, w *Waiter) {
 	})
 	e.driven = false
 	e.each(s, (*Source).noteCalls)
+}
+
+// few reports whether there is company, but no crowd to share the cost of a long spin.
+func (e *Engine) few() bool {
+	return e.company > 0 && e.watchers < minBatch && (e.only == nil || e.only.gathered < minBatch/2-1)
 }
 
 // pollInCompany polls for all. Polite says whether the driver has made way since it began.
@@ -113,7 +120,7 @@ func (e *Engine) pollInCompany(s *Source, w *Waiter, polite *bool) Step {
 // makeWay lets other goroutines run for as long as they add to what is corked, and then sends that.
 func (e *Engine) makeWay() {
 	e.company, e.rushed = max(e.company, 2)-1, 0
-	for more := true; more; {
+	for yields, more := 0, true; more && yields < maxYields; yields++ {
 		yield(e)
 		more = false
 		e.each(nil, func(s *Source) { more = more || s.gathering() })
@@ -142,10 +149,13 @@ func (e *Engine) dismiss() {
 
 // relieve finds somebody else to see to the hot sources. The latest follower has the longest to wait.
 func (e *Engine) relieve() {
-	if w := e.followers.Last(); w != nil {
+	switch w := e.followers.Last(); {
+	case w == nil:
+		e.each(nil, (*Source).Settle)
+	case e.few() && e.brief.skip > 0: // it would not spin
+		e.dismiss()
+	default:
 		w.promoted = true
 		e.signal(w)
-	} else {
-		e.each(nil, (*Source).Settle)
 	}
 }

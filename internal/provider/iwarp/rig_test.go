@@ -58,6 +58,7 @@ func (*fakeSocket) segmentSize() int              { return 1448 }
 func (s *fakeSocket) closeWrite()                 { s.shut = true }
 func (*fakeSocket) unacked() (int, bool)          { return 0, false }
 func (*fakeSocket) retries() int                  { return 0 }
+func (*fakeSocket) limitUnsent()                  {}
 func (*fakeSocket) retryEvery(time.Duration) bool { return false }
 func (*fakeSocket) reset()                        {}
 func (*fakeSocket) close()                        {}
