@@ -192,7 +192,7 @@ func TestResponderNegotiates(t *testing.T) {
 		{s{Revision: 1, CRC: true, Data: noise(512)}, s{Revision: 1, CRC: true}},
 		{s{Revision: 2}, s{Revision: 2}},
 		{s{Revision: 2, Enhanced: true, IRD: 3, ORD: 3}, s{Revision: 2, Enhanced: true, IRD: 4, ORD: 3}},
-		{s{Revision: 2, Enhanced: true, IRD: 999, ORD: 999}, s{Revision: 2, Enhanced: true, IRD: 128, ORD: 16}},
+		{s{Revision: 2, Enhanced: true, IRD: 999, ORD: 999}, s{Revision: 2, Enhanced: true, IRD: 512, ORD: 16}},
 		{s{Revision: 2, Enhanced: true, IRD: wire.NoDepth, ORD: wire.NoDepth}, s{Revision: 2, Enhanced: true, IRD: wire.NoDepth, ORD: wire.NoDepth}},
 	} {
 		c.reply.Reply, c.reply.Data = true, []byte{}
@@ -344,11 +344,14 @@ func TestIdleConnectionIsSmall(t *testing.T) {
 		for r.fake.room = 1 << 30; !r.Flush(); {
 		}
 		r.mustFeed(bytes.Repeat(responseFrame(localSTag, 0, nil), maxReads))
+		for range 2 * trimAfter {
+			r.Arm()
+		}
 		r.Bind(nil)
 		r.sock = nil
 		idle = append(idle, r.qp)
 	}
-	if each := (heap() - before) / count; each > 48<<10 {
+	if each := (heap() - before) / count; each > 24<<10 {
 		t.Errorf("an idle connection holds %d bytes", each)
 	}
 	runtime.KeepAlive(idle)

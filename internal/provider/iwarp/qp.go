@@ -20,6 +20,7 @@ const (
 	defaultMaxMessage = 16 << 20
 	// localSTag names the buffer of a read, and goes in empty writes. No region has it.
 	localSTag = 1
+	trimAfter = 16
 )
 
 // qp is a queue pair. Its parts are in the files that work on them.
@@ -45,6 +46,10 @@ type qp struct {
 	shut     bool   // nothing more will be sent
 	reset    bool
 	closed   bool
+
+	lastUse uint64
+	metRefs bool // something has been sent from where it was, since the last Arm
+	quiet   uint // calls of Arm in a row that found no use
 }
 
 var (
@@ -121,8 +126,20 @@ func (q *qp) Arm() bool {
 	}
 	q.region = nil // an idle connection must not keep a closed region's memory alive
 	q.armed = true
+	q.trim()
 	q.sock.arm(!q.stalled, unsent)
 	return true
+}
+
+// trim frees the queues that a burst has grown, once only heartbeats have come and gone for a while.
+func (q *qp) trim() {
+	use := q.bulk + uint64(q.readsIn+q.readsOut)
+	if use != q.lastUse || q.reads.n+q.requests.n+q.own.refs.n+q.responses.refs.n > 0 || q.metRefs {
+		q.lastUse, q.quiet, q.metRefs = use, 0, false
+	} else if q.quiet++; q.quiet == trimAfter {
+		q.reads, q.requests, q.vector, q.marks = fifo[read]{}, fifo[wire.ReadRequest]{}, nil, nil
+		q.own.refs, q.responses.refs = fifo[ref]{}, fifo[ref]{}
+	}
 }
 
 func (q *qp) Disarm() {

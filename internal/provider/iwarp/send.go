@@ -293,6 +293,7 @@ func (q *qp) write(s *stream, n int) int {
 	q.vector, n = s.gather(q.vector[:0], n)
 	q.order.Release()
 	sent, err := q.sock.write(q.vector, q.frameBySegment)
+	q.metRefs = q.metRefs || len(q.vector) > 1
 	clear(q.vector)
 	q.noteSendError(err)
 	if q.blocked = sent < n; q.blocked && wait.Now()-q.limitedAt > limitEvery {
