@@ -99,6 +99,36 @@ func TestHeader(t *testing.T) {
 	}
 }
 
+func TestHeaderWithData(t *testing.T) {
+	const eager = `04 00 0000 00000000 0000000000000000 0000000000000000 0000000000000000
+		02 00 00 00 00000200 0000000000000000 1032547698badcfe 0000000000000000`
+	const word = 0xfedcba9876543210
+	same(t, (&Header{Data: word, HasData: true}).Append(nil), eager)
+	for typ := Eager; typ <= WriteDone; typ++ {
+		for _, flagged := range []bool{true, false} {
+			b := unhex(t, eager)
+			if b[1] = byte(typ); typ == AtomicRequest {
+				b[34] = byte(OpAtomic)
+			}
+			if !flagged {
+				le.PutUint32(b[36:], ^uint32(flagData))
+			}
+			// Without the flag, or in what is no message, the word is a leftover.
+			var got, want Header
+			if flagged && (typ == Eager || typ == Segment || typ == Rendezvous) {
+				want = Header{Data: word, HasData: true}
+			}
+			if _, err := got.Parse(b); got.Data != want.Data || got.HasData != want.HasData || err != nil {
+				t.Errorf("type %d, flagged %t: got %+v, %v", typ, flagged, got, err)
+			}
+		}
+	}
+	var zero Header
+	if _, err := zero.Parse((&Header{HasData: true}).Append(nil)); !zero.HasData || err != nil {
+		t.Errorf("a word of zero became %+v, %v", zero, err)
+	}
+}
+
 func TestList(t *testing.T) {
 	want := List{N: 2, Buffers: [MaxBuffers]Buffer{{0x1000, 10, 7}, {0x2000, 20, 8}}}
 	const used = "0010000000000000 0a00000000000000 0700000000000000 0020000000000000 1400000000000000 0800000000000000"

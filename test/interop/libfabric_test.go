@@ -314,7 +314,7 @@ func (p fabricPair) check(t *testing.T, o outcome) {
 		ok = len(rows) == 1+want && slices.Equal(rows, tableOf(client)) &&
 			strings.HasSuffix(server, "exit 0\n") && strings.HasSuffix(client, "exit 0\n")
 	default:
-		active, passive := "sent\nwrote\nread\nadded and swapped\n", "received\nwas written\nwas swapped\n"
+		active, passive := "sent\nsent words\nwrote\nread\nadded and swapped\n", "received\nreceived words\nwas written\nwas swapped\n"
 		if p.hasCQData() {
 			active, passive = strings.Replace(active, "added", "notified\nadded", 1), strings.Replace(passive, "was sw", "was notified\nwas sw", 1)
 		}

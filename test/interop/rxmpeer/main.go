@@ -2,9 +2,10 @@
 // on stock libfabric's verbs;ofi_rxm. That one can also talk to itself.
 //
 // The ends swap cards. Then, the dialer first, each takes a turn: it sends
-// messages on both sides of rxm's thresholds and a burst that outruns its
-// credits, writes and reads 3 MB, writes with remote CQ data if both devices
-// can, and adds to and swaps a word. Each prints a line for what it has checked.
+// messages on both sides of rxm's thresholds, a burst that outruns its credits
+// and messages with and without a word of data, writes and reads 3 MB, writes with
+// remote CQ data if both devices can, and adds to and swaps a word. Each prints a
+// line for what it has checked.
 package main
 
 import (
@@ -28,11 +29,15 @@ const (
 	first, added, swapped  = 40, 2, 7
 	tag                    = 0x0123456789abcdef
 	noticeData             = 0x89abcdef
+	messageData            = 0xfedcba9876543210
 	period                 = 251
 	everything             = weft.RemoteRead | weft.RemoteWrite | weft.RemoteAtomic
 )
 
 var sizes = []int{0, 1, 8192, 8193, 16384, 16385, 65536, 65537, 131072, 131073, 1000003}
+
+// wordSizes are injected, eager, segmented and sent by rendezvous.
+var wordSizes = []int{0, 1, 8192, 16385, 131073}
 
 type card struct {
 	Addr, Key, CQDataSize uint64
@@ -86,6 +91,7 @@ func main() {
 	e.swapCards(ours, flag.Arg(0))
 	for _, ourTurn := range []bool{dials, !dials} {
 		e.messages(ourTurn)
+		e.words(ourTurn)
 		if ourTurn {
 			e.initiate()
 		} else {
@@ -158,7 +164,7 @@ func (e *end) message(sends bool, tag uint64, n int) {
 	}
 	got, err := e.endpoint.Recv(e.ctx, e.in, weft.Match{From: e.peer, Tag: tag})
 	must(err)
-	check(got.Tag == tag && bytes.Equal(e.in[:got.N], want), "message %d, of %d bytes and tag %#x, is wrong: %+v", e.seed, n, tag, got)
+	check(got.Tag == tag && !got.HasData && bytes.Equal(e.in[:got.N], want), "message %d, of %d bytes and tag %#x, is wrong: %+v", e.seed, n, tag, got)
 }
 
 func (e *end) step(sends bool) { e.message(sends, weft.Untagged, 1) }
@@ -174,6 +180,76 @@ func (e *end) messages(sends bool) {
 	fmt.Println(map[bool]string{true: "sent", false: "received"}[sends])
 }
 
+// words moves messages with a word, with none and with a word of zero, in that order,
+// so that one which lingers in a reused packet shows. The last of each size is not wanted.
+func (e *end) words(sends bool) {
+	for _, n := range wordSizes {
+		for _, tag := range []uint64{weft.Untagged, tag} {
+			e.withWord(sends, weft.Op{Tag: tag, HasData: true, Data: messageData + uint64(n)}, n, weft.OpRecv)
+			e.withWord(sends, weft.Op{Tag: tag}, n, weft.OpRecv)
+			e.withWord(sends, weft.Op{Tag: tag, HasData: true}, n, weft.OpRecv)
+		}
+		e.withWord(sends, weft.Op{Tag: tag, HasData: true, Data: messageData}, n, weft.OpDiscard)
+	}
+	e.plainWord(sends)
+	fmt.Println(map[bool]string{true: "sent words", false: "received words"}[sends])
+}
+
+// withWord moves n bytes, as two slices, with op's tag and word. The receiver peeks, claims and then takes them.
+func (e *end) withWord(sends bool, op weft.Op, n int, take weft.Kind) {
+	e.seed++
+	want := pattern(n, e.seed)
+	if sends {
+		op.Kind, op.Buf, op.More = weft.OpSend, want[:n/3], [][]byte{want[n/3:]}
+		e.do(op)
+		return
+	}
+	see := func(next weft.Op) weft.Ref {
+		got := e.do(next)
+		check(got.N == n && got.Tag == op.Tag && got.HasData == op.HasData && got.Data == op.Data,
+			"message %d, of %d bytes, tag %#x and word %#x (%t), is %+v", e.seed, n, op.Tag, op.Data, op.HasData, got)
+		return got.Ref
+	}
+	see(weft.Op{Kind: weft.OpPeek, Tag: op.Tag})
+	claimed := see(weft.Op{Kind: weft.OpClaim, Tag: op.Tag})
+	if take == weft.OpDiscard {
+		see(weft.Op{Kind: take, Ref: claimed})
+		return
+	}
+	head, rest := make([]byte, n/2), e.in[:n-n/2]
+	see(weft.Op{Kind: take, Ref: claimed, Buf: head, More: [][]byte{rest}})
+	check(bytes.Equal(head, want[:n/2]) && bytes.Equal(rest, want[n/2:]), "message %d, of %d bytes, is wrong", e.seed, n)
+}
+
+// plainWord moves an empty message whose word Recv reports.
+func (e *end) plainWord(sends bool) {
+	e.seed++
+	if sends {
+		e.do(weft.Op{Kind: weft.OpSend, Tag: tag, Data: messageData})
+		return
+	}
+	got, err := e.endpoint.Recv(e.ctx, nil, weft.Match{Tag: tag})
+	must(err)
+	check(got == weft.Status{From: e.peer, Tag: tag, Data: messageData, HasData: true}, "the status is %+v", got)
+}
+
+func (e *end) do(op weft.Op) weft.Completion {
+	c, err := e.peer.Do(e.ctx, op)
+	must(err)
+	return c
+}
+
+// blocks writes two blocks with one operation, and reads them back with another.
+func (e *end) blocks() {
+	list := func(b []byte) []weft.Block {
+		return []weft.Block{{Buf: b[:100], Remote: e.remote, Offset: bulk - 100}, {Buf: b[100:], Remote: e.remote, Offset: noticeLen}}
+	}
+	want := pattern(70_000, 4)
+	e.do(weft.Op{Kind: weft.OpWrite, Blocks: list(want)})
+	e.do(weft.Op{Kind: weft.OpRead, Blocks: list(e.in[:len(want)])})
+	check(bytes.Equal(e.in[:len(want)], want), "the blocks are wrong")
+}
+
 func (e *end) initiate() {
 	must(e.peer.Write(e.ctx, pattern(bulk, 1), e.remote, 0))
 	e.step(true)
@@ -182,6 +258,7 @@ func (e *end) initiate() {
 
 	must(e.peer.Read(e.ctx, e.in, e.remote, 0))
 	check(bytes.Equal(e.in, pattern(bulk, 2)), "the read is wrong")
+	e.blocks()
 	fmt.Println("read")
 
 	if err := e.peer.WriteNotify(e.ctx, pattern(noticeLen, 3), e.remote, 0, noticeData); e.notices {

@@ -21,8 +21,10 @@ enum { BULK = 3000000, NOTICE_LEN = 4096, BURST = 300, FIRST = 40, ADDED = 2, SW
 #define UNTAGGED UINT64_MAX
 #define TAG 0x0123456789abcdefULL
 #define NOTICE 0x89abcdefU
+#define MESSAGE_DATA 0xfedcba9876543210ULL
 
 static const size_t sizes[] = {0, 1, 8192, 8193, 16384, 16385, 65536, 65537, 131072, 131073, 1000003};
+static const size_t word_sizes[] = {0, 1, 8192, 16385, 131073};
 
 struct card {
 	uint64_t addr, key, cq_data_size;
@@ -45,12 +47,14 @@ static fi_addr_t peer;
 static struct card ours, theirs;
 static struct fi_cq_tagged_entry notice; /* it can arrive during any wait */
 static int dials;
+static size_t message_no; /* the seed of its pattern */
 
 #define MUST(ok) do { if (!(ok)) { fprintf(stderr, "peer.c:%d: not true: %s\n", __LINE__, #ok); exit(1); } } while (0)
 #define FI(call) do { long r_ = (call); \
 	if (r_ < 0) { fprintf(stderr, "peer.c:%d: %s\n", __LINE__, fi_strerror((int)-r_)); exit(1); } } while (0)
-/* Starts an operation, however often libfabric says to try again, and waits for it. */
-#define DO(call) ({ long p_; while ((p_ = (call)) == -FI_EAGAIN) MUST(!progress(NULL)); FI(p_); complete(); })
+/* START starts an operation, however often libfabric says to try again. DO also waits for it. */
+#define START(call) do { long p_; while ((p_ = (call)) == -FI_EAGAIN) MUST(!progress(NULL)); FI(p_); } while (0)
+#define DO(call) ({ START(call); complete(); })
 
 /* Returns whether one of this end's operations has completed. */
 static int progress(struct fi_cq_tagged_entry *done)
@@ -113,28 +117,43 @@ static void transmit(uint64_t tag, size_t n)
 		DO(fi_tsend(ep, m.out, n, desc, peer, tag, NULL));
 }
 
-static void receive(uint64_t tag, size_t n)
+/* Sends with the word at data, if there is one. Injected messages have a packet of their own in libfabric. */
+static void transmit_word(uint64_t tag, size_t n, const uint64_t *data)
+{
+	if (n == 1 && tag == UNTAGGED)
+		START(data ? fi_injectdata(ep, m.out, n, *data, peer) : fi_inject(ep, m.out, n, peer));
+	else if (n == 1)
+		START(data ? fi_tinjectdata(ep, m.out, n, *data, peer, tag) : fi_tinject(ep, m.out, n, peer, tag));
+	else if (!data)
+		transmit(tag, n);
+	else if (tag == UNTAGGED)
+		DO(fi_senddata(ep, m.out, n, desc, *data, peer, NULL));
+	else
+		DO(fi_tsenddata(ep, m.out, n, desc, *data, peer, tag, NULL));
+}
+
+/* The message must come with the word at data, or with none. */
+static void receive(uint64_t tag, size_t n, const uint64_t *data)
 {
 	struct fi_cq_tagged_entry e = tag == UNTAGGED
 		? DO(fi_recv(ep, m.in, BULK, desc, FI_ADDR_UNSPEC, NULL))
 		: DO(fi_trecv(ep, m.in, BULK, desc, FI_ADDR_UNSPEC, tag, 0, NULL));
 
 	MUST(e.len == n);
-	MUST(!(e.flags & FI_REMOTE_CQ_DATA));
+	MUST(!(e.flags & FI_REMOTE_CQ_DATA) == !data);
+	MUST(!data || e.data == *data);
 }
 
 /* Moves one message, from the end for which sends is true. */
 static void message(int sends, uint64_t tag, size_t n)
 {
-	static size_t seed;
-
-	seed++;
+	message_no++;
 	if (sends) {
-		fill(m.out, n, seed);
+		fill(m.out, n, message_no);
 		transmit(tag, n);
 	} else {
-		receive(tag, n);
-		MUST(holds(m.in, n, seed));
+		receive(tag, n, NULL);
+		MUST(holds(m.in, n, message_no));
 	}
 }
 
@@ -149,6 +168,37 @@ static void messages(int sends)
 	for (int i = 0; i < BURST; i++)
 		message(sends, TAG, 100);
 	puts(sends ? "sent" : "received");
+}
+
+static void with_word(int sends, uint64_t tag, size_t n, const uint64_t *data)
+{
+	message_no++;
+	if (sends) {
+		fill(m.out, n, message_no);
+		transmit_word(tag, n, data);
+	} else {
+		receive(tag, n, data);
+		MUST(holds(m.in, n, message_no));
+	}
+}
+
+static void words(int sends)
+{
+	const uint64_t tags[] = {UNTAGGED, TAG}, zero = 0, word = MESSAGE_DATA;
+
+	for (size_t i = 0; i < sizeof word_sizes / sizeof *word_sizes; i++) {
+		size_t n = word_sizes[i];
+		uint64_t own = word + n;
+
+		for (int t = 0; t < 2; t++) {
+			with_word(sends, tags[t], n, &own);
+			with_word(sends, tags[t], n, NULL);
+			with_word(sends, tags[t], n, &zero);
+		}
+		with_word(sends, TAG, n, &word); /* weft discards this one */
+	}
+	with_word(sends, TAG, 0, &word);
+	puts(sends ? "sent words" : "received words");
 }
 
 static void initiate(void)
@@ -261,7 +311,7 @@ int main(int argc, char **argv)
 		insert(av, inet_addr(argv[3]), atoi(argv[4]));
 		transmit(UNTAGGED, sizeof ours);
 	}
-	receive(UNTAGGED, sizeof theirs);
+	receive(UNTAGGED, sizeof theirs, NULL);
 	memcpy(&theirs, m.in, sizeof theirs);
 	if (!dials) {
 		insert(av, theirs.ip.s_addr, theirs.port);
@@ -270,6 +320,7 @@ int main(int argc, char **argv)
 
 	for (int dialer = 1; dialer >= 0; dialer--) {
 		messages(dials == dialer);
+		words(dials == dialer);
 		if (dials == dialer)
 			initiate();
 		else
