@@ -33,7 +33,9 @@ slot 0 holds "record 4"
 	"05-kv": `"from client 7", found: true, requests so far: 3
 "from client 7", found: true, requests so far: 3
 "replaced", found: true, requests so far: 4
-"", found: false, requests so far: 5
+a megabyte is refused: a request has room for 4096 bytes
+20 entries with one call and one read; key 19 is "from client 19"
+"", found: false, requests so far: 6
 `,
 	"06-durable": `12288 bytes, flushed by "cpu"
 "first" is durable

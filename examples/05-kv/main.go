@@ -1,5 +1,5 @@
 // KV is a cache that serves any number of clients from one Endpoint. Clients store
-// and look up entries with tagged requests, and fetch them with one-sided reads.
+// and look up entries with calls, and fetch them with one-sided reads.
 //
 // The server does not know who is reading, so it may reuse a slot under a reader,
 // who then gets another entry or a mixture of two. That is why a location comes with
@@ -12,25 +12,40 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/gob"
 	"errors"
 	"fmt"
 	"log"
-	"math"
 	"sync"
 
 	"github.com/weft/weft"
 )
 
-// The low byte of a request's tag says what it asks. The rest is the client's number
-// for it, and the reply has the same tag.
+// A request's word of data says what it asks.
 const (
-	askHandle = iota // reply: the handle of the server's memory
-	askPut           // an entry; reply: its location, or nothing if it is refused
-	askFind          // a key; reply: its entry's location, or nothing
+	askList   = iota // answer: every key and its location, however many there are
+	askHandle        // answer: the handle of the server's memory
+	askPut           // an entry; answer: nothing
+	askFind          // a key; answer: its entry's location, or nothing
+)
+
+// An answer's word says how the request went.
+const (
+	served = iota
+	tooLong
+	malformed
+)
+
+var (
+	errTooLong   = fmt.Errorf("a request has room for %d bytes", slotSize)
+	errMalformed = errors.New("the request is malformed, or its entry has no key")
 )
 
 // An entry is the lengths of its key and value, 16 bits each, and then both.
 const entryHeader, slotSize = 4, 4096
+
+// maxListing is the most that a client allocates on a server's say-so.
+const maxListing = 64 << 20
 
 type location struct {
 	Slot, Len uint32
@@ -67,6 +82,10 @@ func main() {
 	show() // the server takes no part in this one
 	check(writer.put(ctx, "key 7", []byte("replaced")))
 	show()
+	fmt.Println("a megabyte is refused:", writer.put(ctx, "key 7", make([]byte, 1<<20)))
+	entries, err := reader.getAll(ctx)
+	check(err)
+	fmt.Printf("%d entries with one call and one read; key 19 is %q\n", len(entries), entries["key 19"])
 	for i := range slots {
 		check(writer.put(ctx, fmt.Sprint("filler ", i), nil))
 	}
@@ -83,6 +102,8 @@ type server struct {
 	index    map[string]location
 	keys     []string // by slot
 	oldest   uint32
+	arriving map[uint64][]byte // requests, by the ID of their receive
+	lastID   uint64
 }
 
 func newServer(domain *weft.Domain, slots int) (*server, error) {
@@ -90,64 +111,82 @@ func newServer(domain *weft.Domain, slots int) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &server{cq: domain.NewCQ(), memory: region.Bytes(), index: map[string]location{}, keys: make([]string, slots)}
+	s := &server{cq: domain.NewCQ(), memory: region.Bytes(), keys: make([]string, slots),
+		index: map[string]location{}, arriving: map[uint64][]byte{}}
 	s.handle, _ = region.Remote().MarshalBinary() // never fails
-	s.endpoint, err = domain.Endpoint("127.0.0.1:0", nil)
+	if s.endpoint, err = domain.Endpoint("127.0.0.1:0", nil); err != nil {
+		return nil, err
+	}
+	_, err = s.endpoint.Post(s.cq, weft.Op{Kind: weft.OpClaim})
 	return s, err
 }
 
-// serve returns when the domain is closed. It only posts, so it never waits for
-// any one client.
+// serve returns when ctx ends or the domain is closed. It only posts, so it never
+// waits for any one client.
 func (s *server) serve(ctx context.Context) {
-	var requests [64][slotSize]byte
-	receive := func(id uint64) {
-		// This fails only once the endpoint is closed, and the CQ is next.
-		_, _ = s.endpoint.Post(s.cq, weft.Op{Kind: weft.OpRecv, Buf: requests[id][:], Ignore: math.MaxUint64, ID: id})
-	}
-	for id := range requests {
-		receive(uint64(id))
-	}
 	for done := make([]weft.Completion, 64); ; {
 		n, err := s.cq.Wait(ctx, done)
 		if err != nil {
 			return
 		}
 		for _, c := range done[:n] {
-			if c.Kind != weft.OpRecv {
-				continue // a reply has gone, or its client has
-			}
-			var reply []byte
-			if c.Err == nil {
-				reply = s.answer(byte(c.Tag), requests[c.ID][:c.N])
-			}
-			if c.Err == nil || errors.Is(c.Err, weft.ErrTruncated) {
-				if _, err := c.From.Post(s.cq, weft.Op{Kind: weft.OpSend, Tag: c.Tag, Buf: reply}); errors.Is(err, weft.ErrFull) {
-					c.From.Abort() // it asks, and does not listen
-				}
-			}
-			receive(c.ID)
+			s.advance(c)
 		}
 	}
 }
 
-func (s *server) answer(ask byte, request []byte) []byte {
-	key := string(request)
+// advance takes a request one step on. It is claimed, which tells its size, then
+// received or discarded, and then answered.
+func (s *server) advance(c weft.Completion) {
+	if c.Kind == weft.OpClaim {
+		// This fails only once the endpoint is closed, and the CQ is next.
+		_, _ = s.endpoint.Post(s.cq, weft.Op{Kind: weft.OpClaim})
+	}
+	request := s.arriving[c.ID]
+	delete(s.arriving, c.ID)
+
+	next := weft.Op{Ref: c.Ref}
+	switch {
+	case c.Err != nil, c.Kind == weft.OpSend, c.Ref == weft.Ref{}:
+		return // the client has gone, has been answered, or made no call
+	case c.Kind == weft.OpClaim && c.N > slotSize:
+		next.Kind = weft.OpDiscard
+	case c.Kind == weft.OpClaim:
+		s.lastID++
+		next.Kind, next.ID, next.Buf = weft.OpRecv, s.lastID, make([]byte, c.N)
+		s.arriving[next.ID] = next.Buf
+	case c.Kind == weft.OpDiscard:
+		next.Kind, next.Data = weft.OpSend, tooLong
+	default:
+		next.Kind = weft.OpSend
+		next.Buf, next.Data = s.answer(c.Data, request)
+	}
+	if _, err := c.From.Post(s.cq, next); err != nil {
+		delete(s.arriving, next.ID)
+		c.From.Abort() // it has gone, or asks faster than it listens
+	}
+}
+
+func (s *server) answer(ask uint64, request []byte) (answer []byte, how uint64) {
 	switch ask {
+	case askList:
+		var listing bytes.Buffer
+		_ = gob.NewEncoder(&listing).Encode(s.index) // never fails for this type
+		return listing.Bytes(), served
 	case askHandle:
-		return s.handle
+		return s.handle, served
 	case askPut:
-		var ok bool
-		if key, _, ok = parseEntry(request); !ok {
-			return nil
+		if key, _, ok := parseEntry(request); ok {
+			s.store(key, request)
+			return nil, served
 		}
-		s.store(key, request)
+	case askFind:
+		if at, ok := s.index[string(request)]; ok {
+			answer, _ = binary.Append(nil, binary.BigEndian, at) // never fails for this type
+		}
+		return answer, served
 	}
-	at, ok := s.index[key]
-	if !ok {
-		return nil
-	}
-	reply, _ := binary.Append(nil, binary.BigEndian, at) // never fails for this type
-	return reply
+	return nil, malformed
 }
 
 // store overwrites the key's slot, or else the oldest. Either way no copy of what
@@ -176,7 +215,6 @@ func parseEntry(b []byte) (key string, value []byte, ok bool) {
 
 // A client is for one goroutine at a time.
 type client struct {
-	endpoint *weft.Endpoint
 	server   *weft.Peer
 	memory   weft.RemoteRegion
 	known    map[string]location
@@ -184,42 +222,43 @@ type client struct {
 	outdated int // reads that did not find their entry
 }
 
-func newClient(ctx context.Context, domain *weft.Domain, addr string) (c *client, err error) {
-	c = &client{known: map[string]location{}}
-	if c.endpoint, err = domain.Endpoint("127.0.0.1:0", nil); err != nil {
+func newClient(ctx context.Context, domain *weft.Domain, addr string) (*client, error) {
+	endpoint, err := domain.Endpoint("127.0.0.1:0", nil)
+	if err != nil {
 		return nil, err
 	}
-	if c.server, err = c.endpoint.Peer(addr); err != nil {
+	c := &client{known: map[string]location{}}
+	if c.server, err = endpoint.Peer(addr); err != nil {
 		return nil, err
 	}
-	handle, err := c.ask(ctx, askHandle, nil) // the first use connects
+	handle, err := c.ask(ctx, askHandle) // the first use connects
 	if err != nil {
 		return nil, err
 	}
 	return c, c.memory.UnmarshalBinary(handle)
 }
 
-func (c *client) ask(ctx context.Context, what uint64, request []byte) ([]byte, error) {
+// ask sends the parts as one request, and returns its short answer. If ctx ends
+// first, weft drops the answer when it comes.
+func (c *client) ask(ctx context.Context, what uint64, parts ...[]byte) ([]byte, error) {
 	c.requests++
-	tag := c.requests<<8 | what // so the late reply to a cancelled request matches no other
-	if err := c.server.Send(ctx, tag, request); err != nil {
+	answer := make([]byte, 256)
+	done, err := c.server.Do(ctx, weft.Op{Kind: weft.OpCall, Data: what, More: parts, Answer: answer})
+	switch {
+	case err != nil:
 		return nil, err
+	case done.Data == tooLong:
+		return nil, errTooLong
+	case done.Data != served:
+		return nil, errMalformed
 	}
-	reply := make([]byte, 256)
-	status, err := c.endpoint.Recv(ctx, reply, weft.Match{From: c.server, Tag: tag})
-	if err != nil {
-		return nil, err
-	}
-	return reply[:status.N], nil
+	return answer[:done.N], nil
 }
 
 func (c *client) put(ctx context.Context, key string, value []byte) error {
-	entry := binary.BigEndian.AppendUint16(nil, uint16(len(key)))
-	entry = binary.BigEndian.AppendUint16(entry, uint16(len(value)))
-	reply, err := c.ask(ctx, askPut, bytes.Join([][]byte{entry, []byte(key), value}, nil))
-	if err == nil && len(reply) == 0 {
-		err = fmt.Errorf("an entry needs a key, and has room for %d bytes", slotSize-entryHeader)
-	}
+	header := binary.BigEndian.AppendUint16(nil, uint16(len(key)))
+	header = binary.BigEndian.AppendUint16(header, uint16(len(value)))
+	_, err := c.ask(ctx, askPut, header, []byte(key), value)
 	return err
 }
 
@@ -227,26 +266,83 @@ func (c *client) get(ctx context.Context, key string) (value []byte, ok bool, er
 	for {
 		at, ok := c.known[key]
 		if !ok {
-			reply, err := c.ask(ctx, askFind, []byte(key))
-			if err != nil || len(reply) == 0 {
+			answer, err := c.ask(ctx, askFind, []byte(key))
+			if err != nil || len(answer) == 0 {
 				return nil, false, err
 			}
-			if _, err := binary.Decode(reply, binary.BigEndian, &at); err != nil {
+			if _, err := binary.Decode(answer, binary.BigEndian, &at); err != nil {
 				return nil, false, err
 			}
 			c.known[key] = at
 		}
-		entry := make([]byte, min(at.Len, slotSize))
-		if err := c.server.Read(ctx, entry, c.memory, int64(at.Slot)*slotSize); err != nil {
+		b := c.block(at)
+		if err := c.server.Read(ctx, b.Buf, b.Remote, b.Offset); err != nil {
 			return nil, false, err
 		}
-		if sha256.Sum256(entry) == at.Hash {
-			_, value, ok = parseEntry(entry)
-			return value, ok, nil
+		if value, ok := c.verify(key, b.Buf); ok {
+			return value, true, nil
 		}
+	}
+}
+
+// list learns where every entry is. CallFunc sends no word, which reads as askList.
+func (c *client) list(ctx context.Context) error {
+	c.requests++
+	var listing []byte
+	if _, err := c.server.CallFunc(ctx, 0, nil, func(size int) []byte {
+		listing = make([]byte, min(size, maxListing))
+		return listing
+	}); err != nil {
+		return err
+	}
+	clear(c.known)
+	return gob.NewDecoder(bytes.NewReader(listing)).Decode(&c.known)
+}
+
+// getAll fetches every entry with one read, and then singly any that changed meanwhile.
+func (c *client) getAll(ctx context.Context) (map[string][]byte, error) {
+	if err := c.list(ctx); err != nil || len(c.known) == 0 {
+		return nil, err
+	}
+	var keys []string
+	var blocks []weft.Block
+	for key, at := range c.known {
+		keys, blocks = append(keys, key), append(blocks, c.block(at))
+	}
+	_, err := c.server.Do(ctx, weft.Op{Kind: weft.OpRead, Blocks: blocks})
+	if err != nil {
+		return nil, err
+	}
+	values := map[string][]byte{}
+	for i, key := range keys {
+		value, ok := c.verify(key, blocks[i].Buf)
+		if !ok {
+			if value, ok, err = c.get(ctx, key); err != nil {
+				return nil, err
+			}
+		}
+		if ok {
+			values[key] = value
+		}
+	}
+	return values, nil
+}
+
+func (c *client) block(at location) weft.Block {
+	return weft.Block{Buf: make([]byte, min(at.Len, slotSize)), Remote: c.memory, Offset: int64(at.Slot) * slotSize}
+}
+
+// verify returns the value in what was read from key's location, or forgets that
+// location if its slot has been reused.
+func (c *client) verify(key string, entry []byte) (value []byte, ok bool) {
+	if sha256.Sum256(entry) == c.known[key].Hash {
+		_, value, ok = parseEntry(entry)
+	}
+	if !ok {
 		delete(c.known, key)
 		c.outdated++
 	}
+	return value, ok
 }
 
 func check(err error) {
