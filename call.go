@@ -24,7 +24,8 @@ func (c *Conn) CallFunc(ctx context.Context, request []byte, answer func(size in
 }
 
 // Answer is Send for the answer to the request with a Ref. Only that call can have it. It
-// succeeds also if the caller has stopped waiting, or has had an answer already.
+// succeeds also if the caller has stopped waiting or has had an answer already, and if the
+// request came on another connection; the answer is then dropped.
 func (c *Conn) Answer(ctx context.Context, request Ref, msg []byte) error {
 	if request == (Ref{}) {
 		return errNoRequest

@@ -34,7 +34,7 @@ type ConnInfo struct {
 	// TLS describes the encryption, with the peer's certificates, or is nil.
 	TLS *tls.ConnectionState
 
-	// EagerLimit is the longest message that is sent without waiting for its receive.
+	// EagerLimit is the longest message that is sure to be sent without waiting for its receive.
 	EagerLimit int
 	// MaxMessage is the longest message that can be received, or 0 for any.
 	MaxMessage int
@@ -69,7 +69,7 @@ type Notice struct {
 
 // Send sends a message of any size. It returns at Sent: msg may be reused, and the
 // message will arrive unless the connection fails. It blocks while the peer has
-// too much unreceived, and beyond ConnInfo.EagerLimit until the peer receives it.
+// too much unreceived, and beyond ConnInfo.EagerLimit it may until the peer receives it.
 func (c *Conn) Send(ctx context.Context, msg []byte) error { return c.l.Send(ctx, msg) }
 
 // Recv receives the next message into buf and returns its length. All that the

@@ -80,6 +80,8 @@ func ExampleDomain_Endpoint_libfabric() {
 	check(err)
 	err = peer.Send(ctx, weft.Untagged, request) // for its fi_recv
 	check(err)
+	_, err = peer.Do(ctx, weft.Op{Kind: weft.OpSend, Tag: 7, Buf: request, Data: 42}) // as fi_tsenddata
+	check(err)
 	st, err := ep.Recv(ctx, buf, weft.Match{Tag: 7}) // from its fi_tsend
 	check(err)
 

@@ -24,6 +24,7 @@ const (
 	OpCompareSwap
 	OpStore64
 	OpFlush
+	// OpCall sends a request as OpSend does, and completes with its answer's length and Data.
 	OpCall
 	// OpPeek waits for a message as a receive does, describes it, and leaves it.
 	OpPeek
@@ -31,6 +32,7 @@ const (
 	// with the completion's Ref can then have it, and until then it counts as unreceived.
 	OpClaim
 	// OpDiscard is a receive that throws the message away, and fetches none of a long one's rest.
+	// A request's caller still waits for an answer, for which the completion has the Ref.
 	OpDiscard
 )
 
@@ -69,7 +71,7 @@ type Op struct {
 	// HasData sends Data with a message even if it is zero.
 	HasData bool
 	// Ref makes a send the answer to a request, and gives a receive or discard a
-	// claimed message.
+	// claimed message. A send whose Ref is zero is an ordinary message.
 	Ref Ref
 	// Buf, like the other buffers, is weft's from Post until the completion.
 	Buf []byte
@@ -81,7 +83,7 @@ type Op struct {
 	// Blocks takes the place of Buf, Remote and Offset in a write or read. There is
 	// one completion for them all, and a notice comes only if every one was written.
 	// An error names the first block that failed or was not known to be done; others
-	// may have been. Post keeps their buffers, and not their list.
+	// may have been. An empty list is an error. Post keeps their buffers, and not their list.
 	Blocks []Block
 	Remote RemoteRegion
 	Offset int64
@@ -92,7 +94,8 @@ type Op struct {
 	Data uint64
 	// Compare is the value that a compare-swap expects.
 	Compare uint64
-	// Tag and Ignore are for an Endpoint's sends and receives, as in Match.
+	// Tag is for an Endpoint's sends and calls, and with Ignore for whatever takes or
+	// looks at a message, as in Match.
 	Tag, Ignore uint64
 	// ID is the caller's, and comes back in the completion.
 	ID uint64

@@ -241,14 +241,17 @@ func (b *bench) tcpCases() (cases []benchCase) {
 		cases = append(cases, b.compare("tcp/"+name, m, own, rivals, append(targets, noWorse)...))
 	}
 	add("latency", meanLatency, b.loadProgram(t, pingPongLoad),
-		append(b.latencyPeers(t), b.floor(t, "polled socket", floor), b.floor(t, "net.Conn", reference)), bound(peer, 1/0.95))
+		append(b.latencyPeers(t), b.floor(t, "polled socket", floor), b.floor(t, "net.Conn", reference)), bound(peer, 1.1))
 	add("latency-tagged", meanLatency, b.loadProgram(t, pingPongLoad.tagged()), []contender{b.onConn(t, pingPongLoad)}, bound(variant, 1/1.1))
 	cases = append(cases, b.percentileCases(t, noWorse)...)
-	add("rate", rate, b.loadProgram(t, rateLoad), b.ratePeers(t), bound(peer, 10))
+	add("rate", rate, b.loadProgram(t, rateLoad), b.ratePeers(t), bound(peer, 30))
 	add("rate-tagged", rate, b.loadProgram(t, rateLoad.tagged()), []contender{b.onConn(t, rateLoad)}, bound(variant, 0.9))
 	for _, op := range operations {
-		own := b.perfProgram(t, "bw", op, mib)
-		add(op, bandwidth, own, append(b.bulkPeers(t, op), b.floor(t, "plain stream", floor)), bound(peer, 1), bound(floor, 0.9))
+		own, least := b.perfProgram(t, "bw", op, mib), 1.0
+		if op == "read" {
+			least = 2
+		}
+		add(op, bandwidth, own, append(b.bulkPeers(t, op), b.floor(t, "plain stream", floor)), bound(peer, least), bound(floor, 0.9))
 		add(op+"-crc", bandwidth, b.perfProgram(t, "bw", op, mib, "--crc=on"), []contender{{"weft, CRC off", variant, own("")}}, bound(variant, 0))
 	}
 	return cases

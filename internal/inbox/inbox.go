@@ -126,10 +126,16 @@ func (in *Inbox) Begin(r *Receive) bool {
 // Waiting reports whether r has begun, and found nothing.
 func (r *Receive) Waiting() bool { return r.node.In(&r.in.receives) || r.node.In(&r.in.noticeWaits) }
 
-var errEmpty = &errs.OpError{Op: "receive", Err: errs.ErrEmpty}
+// errEmpty has each kind's, since they are too common to allocate each time.
+var errEmpty = func() (all [work.Discard + 1]error) {
+	for k := range all {
+		all[k] = &errs.OpError{Op: work.Kind(k).String(), Err: errs.ErrEmpty}
+	}
+	return all
+}()
 
 // GiveUp ends a receive that is Waiting, and was not to.
-func (r *Receive) GiveUp() { r.complete(&work.Completion{Err: errEmpty}) }
+func (r *Receive) GiveUp() { r.complete(&work.Completion{Err: errEmpty[r.Kind]}) }
 
 // complete hands a record its outcome, good or bad.
 func (r *Receive) complete(c *work.Completion) {

@@ -142,7 +142,10 @@ func (s *Source) More() bool {
 	} else if e.waking < min(max(e.watchers/2, minBatch), maxBatch) && (!e.enough || e.watchers > e.waking) {
 		return true
 	}
-	s.armed = false // so that what is left behind is not forgotten
+	if s.armed { // no event would tell of what is left behind
+		s.armed = false
+		s.Kick()
+	}
 	return false
 }
 

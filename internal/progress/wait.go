@@ -55,7 +55,7 @@ func (e *Engine) Await(ctx context.Context, s *Source, w *Waiter, poll bool) {
 		}
 	}
 	if e.company > 0 && !e.attended() {
-		if e.relieve(); e.company == 1 {
+		if e.relieve(); e.company == 1 && e.waking == 0 {
 			e.company = 0
 		}
 	}

@@ -29,6 +29,8 @@ func (r *Request) Check() error {
 		return errs.New(errors.ErrUnsupported, "follow it with a flush", "only a flush can be Persistent")
 	case r.Level == Sent && r.Kind == Flush:
 		return errs.New(nil, "use Delivered or Persistent", "a flush at Sent would prove nothing")
+	case r.Kind >= Peek && len(r.Buf) > 0:
+		return errs.New(nil, "leave Op.Buf empty, and use OpRecv for the bytes", "a %v takes no bytes", r.Kind)
 	case r.Simple() && r.Blocks == nil:
 		return nil
 	}

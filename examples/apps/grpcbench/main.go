@@ -32,8 +32,8 @@ var bench = duel.Duel{
 	Contenders: []string{overTCP, overDefault, overIWARP},
 	Serve:      serve,
 	Cases: []duel.Case{
-		{Name: "unary call, 64 B", Connect: unary, Targets: map[string]float64{overDefault: 1.5, overIWARP: 0.9}},
-		{Name: "stream of 1 MiB", Connect: upload, Bytes: large, Targets: map[string]float64{overDefault: 0.9, overIWARP: 0.9}},
+		{Name: "unary call, 64 B", Connect: unary, Targets: map[string]float64{overDefault: 1.5, overIWARP: 1}},
+		{Name: "stream of 1 MiB", Connect: upload, Bytes: large, Targets: map[string]float64{overDefault: 2, overIWARP: 1}},
 	},
 }
 

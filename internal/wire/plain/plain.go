@@ -54,7 +54,7 @@ func (w *Wire) Check(r work.Request) error {
 		return errs.New(errors.ErrUnsupported, "use an Endpoint, whose atomics need no adapter",
 			"a Conn's atomics on WireLibfabric are the adapter's, and there are none over this one")
 	} else if r.Kind == work.Send && r.Envelope().HasData {
-		return errs.New(errors.ErrUnsupported, "put the word in the message, or use an Endpoint",
+		return errs.New(errors.ErrUnsupported, "put the word in the message, or use WireWeft on both sides",
 			"a Conn's messages on %v have no room for Op.Data", w.Protocol.method)
 	}
 	return w.CheckKind(&r)
@@ -67,7 +67,7 @@ func (w *Wire) CheckKind(r *work.Request) error {
 		return errs.New(errors.ErrUnsupported, "use WireWeft on both sides",
 			"Delivered sends need weft at the far end, and this connection is %v", w.Protocol.method)
 	case r.Kind == work.Call || r.Kind == work.Send && r.Ref != work.Ref{}:
-		return errs.New(errors.ErrUnsupported, "use WireWeft on both sides, or send and receive by tag",
+		return errs.New(errors.ErrUnsupported, "use WireWeft on both sides, or send the request and receive its reply",
 			"calls and answers need weft at the far end, and this connection is %v", w.Protocol.method)
 	case r.Kind == work.Flush:
 		return errs.New(errors.ErrUnsupported, "use WireWeft on both sides, or package pmem with a librpma peer",
