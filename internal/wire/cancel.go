@@ -26,6 +26,7 @@ func (p *Port) Abandon(o *Op, cause error) {
 		}
 	case o.Kind == work.Send:
 	case o.Stage == AwaitResult:
+		p.Keep(o) // the reads that lead it, which its ghost would otherwise be told of
 		g := p.spareOp()
 		g.state, g.Kind = o.state, o.Kind
 		g.Ghost, g.counted, g.whole = true, false, nil

@@ -28,7 +28,8 @@ type list struct {
 	lead     []work.Block // what is yet to go ahead of it
 	noticing *Op          // the part that bears the notice, until it completes
 	mixed    bool         // they lie in several regions
-	named    bool         // the whole's error says which one
+	failed   int          // the one that the whole's error names
+	named    error        // that error
 }
 
 // lists are a port's operations on lists. A posted write stays at the front of Fresh until all
@@ -64,7 +65,7 @@ func (p *Port) SubmitList(r *work.Request, m *work.Member, done int) *Op {
 
 func (l *list) release() {
 	clear(l.copied)
-	l.blocks, l.lead, l.copied = nil, nil, l.copied[:0]
+	l.blocks, l.lead, l.named, l.copied = nil, nil, nil, l.copied[:0]
 }
 
 // Blocks returns the blocks of an operation on a list, or nil.
@@ -220,11 +221,17 @@ func (p *Port) stop(o *Op) {
 	}
 }
 
-// FailAt gives a list its error, unless it has one that names a block. It ends at its next turn.
+// FailAt gives a list its error, unless it has one that names a block. One that has taken the
+// place of such an error names the same block. The list ends at its next turn.
 func (o *Op) FailAt(i int, cause error) {
-	if l := o.list; !l.named {
-		o.Err, l.named = work.InBlock(min(i, len(l.blocks)-1), len(l.blocks), cmp.Or(o.Err, cause)), true
+	l := o.list
+	if l.named == nil {
+		l.failed = min(i, len(l.blocks)-1)
+	} else if o.Err == l.named { //nolint:errorlint // this very value
+		return
 	}
+	l.named = work.InBlock(l.failed, len(l.blocks), cmp.Or(o.Err, cause))
+	o.Err = l.named
 }
 
 // partFails has a list stop. It may be called inside a sink, so the rest is left to dropParts.
