@@ -16,6 +16,14 @@ type conn struct{ *weft.Conn }
 
 func (c conn) Send(ctx context.Context, _ uint64, msg []byte) error { return c.Conn.Send(ctx, msg) }
 
+func (c conn) Call(ctx context.Context, _ uint64, request, answer []byte) (int, error) {
+	return c.Conn.Call(ctx, request, answer)
+}
+
+func (c conn) CallFunc(ctx context.Context, _ uint64, request []byte, answer func(int) []byte) (int, error) {
+	return c.Conn.CallFunc(ctx, request, answer)
+}
+
 func (c conn) Recv(ctx context.Context, buf []byte, _ weft.Match) (weft.Status, error) {
 	n, err := c.Conn.Recv(ctx, buf)
 	return weft.Status{N: n}, err

@@ -42,6 +42,10 @@ type duo struct {
 // way is a Conn or a Peer.
 type way interface {
 	path
+	doer
+	Call(ctx context.Context, tag uint64, request, answer []byte) (int, error)
+	CallFunc(ctx context.Context, tag uint64, request []byte, answer func(size int) []byte) (int, error)
+	Answer(ctx context.Context, request weft.Ref, msg []byte) error
 	Abort()
 	Close() error
 }

@@ -17,10 +17,12 @@ import (
 // found has a short scenario for each fault that the seeds have found, since a seed
 // means something else as soon as the simulation changes.
 var found = map[string]func(*world){
-	"close-behind-a-hole":    closeBehindAHole,
-	"close-hears-last-count": closeHearsLastCount,
-	"close-reports-refusal":  closeReportsRefusal,
-	"frames-outlast-dials":   framesOutlastDials,
+	"cancel-led-read":         cancelLedRead,
+	"held-list-names-a-block": heldListNamesABlock,
+	"close-behind-a-hole":     closeBehindAHole,
+	"close-hears-last-count":  closeHearsLastCount,
+	"close-reports-refusal":   closeReportsRefusal,
+	"frames-outlast-dials":    framesOutlastDials,
 }
 
 func init() { maps.Copy(scenarios, found) }
@@ -111,4 +113,32 @@ func framesOutlastDials(w *world) {
 		w.net.faults = append(w.net.faults, fault{harm: h, socket: 2 * dial, offset: offset})
 	}
 	stream(w)
+}
+
+// The peer's weft answers the read of an empty block, and its iwarp those that lead up to it.
+// A cancel must end both.
+func cancelLedRead(w *world) {
+	w.onIwarp()
+	w.net.distance = 10 * time.Millisecond
+	u := w.newDuo(w.dice.oneIn(2), 8)
+	defer u.close()
+	ctx, m := u.way.Context(), manner{posted: w.dice.oneIn(2), after: time.Millisecond}
+	o := weft.Op{Kind: weft.OpRead, Blocks: []weft.Block{{Buf: make([]byte, 8), Remote: u.region}, {Remote: u.region}}}
+	c := w.attempt(context.Background(), "the read", u.from, u.way, o, m)
+	w.reclaim(o.Blocks[0].Buf)
+	w.check(m.cancelled(c.Err), "%s: the read gave %v", onlyItself, c.Err)
+	u.lives(ctx, onlyItself)
+}
+
+// A list names its block also if the connection has to be ended to get it back from an adapter.
+func heldListNamesABlock(w *world) {
+	u := w.newDuo(w.dice.oneIn(2), 8)
+	defer u.close()
+	u.near.afflict(func(to *socket) { to.severed = true })
+	w.disturb(time.Now())
+	block := weft.Block{Buf: make([]byte, 8), Remote: u.region}
+	l := &list{Op: weft.Op{Kind: pick(w.dice, weft.OpRead, weft.OpWrite), Level: weft.Delivered, Blocks: []weft.Block{block, block}}}
+	l.manner = manner{posted: w.dice.oneIn(2), after: time.Millisecond}
+	l.err = w.attempt(context.Background(), l, u.from, u.way, l.Op, l.manner).Err
+	w.check(l.cancelled(l.err) && l.named() == 0, "a cancelled list names its first block that is not done: it gave %v", l.err)
 }

@@ -17,7 +17,7 @@ import (
 
 // inlet is a Conn or an Endpoint.
 type inlet interface {
-	poster
+	doer
 	Recv(ctx context.Context, buf []byte, m weft.Match) (weft.Status, error)
 	RecvFunc(ctx context.Context, buf func(size int) []byte, m weft.Match) (weft.Status, error)
 	WaitNotice(ctx context.Context) (weft.Notice, error)

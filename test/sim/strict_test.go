@@ -37,21 +37,32 @@ var strict = map[string]func(*world){
 	"two-addresses":    twoAddresses,
 	"reply-to-a-life":  replyToALife,
 	"name-is-followed": nameIsFollowed,
+
+	"wide-window": wideWindows,
 }
 
-func init() { maps.Copy(scenarios, strict) }
+// broad has the strict scenarios that draw their troubles too, and so get more seeds.
+var broad = map[string]func(*world){"blocks": blocks, "calls": calls, "claims": claims}
+
+func init() {
+	maps.Copy(strict, broad)
+	maps.Copy(scenarios, strict)
+}
 
 // TestStrict gives each scenario a campaign of its own, so that one that fails hides no other.
 func TestStrict(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(strict)) {
 		t.Run(name, func(t *testing.T) {
-			c := campaign{t: t}
-			for seed := *firstSeed; seed < *firstSeed+max(*seeds/seedsPerStrict, uint64(len(rota)*len(modes))); seed++ {
+			c, n := campaign{t: t}, *seeds/seedsPerStrict
+			if broad[name] != nil {
+				n = *seeds / seedsPerBroad
+			}
+			for seed := *firstSeed; seed < *firstSeed+max(n, uint64(len(rota)*len(modes))); seed++ {
 				c.run(trial{scenario: name, seed: seed})
 			}
 		})
 	}
 }
 
-// seedsPerStrict is how many seeds TestSeeds runs for each one of a strict scenario.
-const seedsPerStrict = 25
+// How many seeds TestSeeds runs for each one of a strict scenario, and of a broad one.
+const seedsPerStrict, seedsPerBroad = 25, 5

@@ -45,6 +45,14 @@ var bugs = []bug{
 		"p.Flags&packet.FlagArriving != 0 && w.expecting()", "p.Flags&packet.FlagArriving != 0 && false"},
 	{"peer-is-an-address", "internal/link/identity.go", // a successor, or a neighbour behind one translator, takes a peer's place
 		"if at.named || at.life == c.ID {", "if at.named || at.life != 0 {"},
+	{"notice-before-its-blocks", "internal/wire/list.go", // the notice of a list does not wait for the writes to its other regions
+		"\t\treturn o.Pending == 0\n", "\t\treturn true\n"},
+	{"late-answer-keeps-credit", "internal/inbox/deliver.go", // each answer that is dropped shrinks the window for good
+		"case s.Shut || r == nil && h.Answers():", "case r == nil && h.Answers():\n\tcase s.Shut:"},
+	{"peek-loses-its-message", "internal/inbox/claim.go", // a message that arrives for a waiting peek is not left for others
+		"\t\ts.route(m, true)\n\tcase work.Discard:", "\t\ts.drop(m)\n\tcase work.Discard:"},
+	{"wide-heads-fill-the-window", "internal/wire/native/window.go", // unreceived long messages leave no room for a later tag
+		"\t\tneeds += w.window / 4\n", ""},
 	{"slot-granted-while-lent", "frames/session.go", // a reconnection frees the frames that the program holds
 		"b.loan%2 == 0 && !slices.Contains(r.ready, b)", "!slices.Contains(r.ready, b)"},
 	{"missed-not-carried", "frames/session.go", // a replaced frame takes its count of losses with it
