@@ -10,7 +10,7 @@ import (
 // Call sends a request, waits for its answer and returns that answer's length. Both may
 // have any size. If answer is too short it holds the start, and Call returns the true
 // length with ErrTruncated. An answer that comes after ctx has ended is dropped, and
-// never holds up its sender.
+// its sender does not wait for a receive.
 //
 // The peer receives the request as any message, and gives its Ref to Answer. On a Conn
 // it receives by Do or Post, since Recv returns no Ref. Calls need WireWeft.

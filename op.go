@@ -51,7 +51,7 @@ const (
 	// the next notice, store, flush or Delivered operation fails.
 	Sent Level = iota
 	// Delivered also proves that the data is visible in the peer's region, or in
-	// the buffer of the peer's receive.
+	// the buffer of the peer's receive, unless that was a discard.
 	Delivered
 	// Persistent proves that the data survives a power cut. It is for flushes only.
 	Persistent
@@ -81,7 +81,7 @@ type Op struct {
 	// Answer is where a call's answer goes.
 	Answer []byte
 	// Blocks takes the place of Buf, Remote and Offset in a write or read. There is
-	// one completion for them all, and a notice comes only if every one was written.
+	// one completion for them all, on WireWeft once the peer has them, and a notice comes only if every one was written.
 	// An error names the first block that failed or was not known to be done; others
 	// may have been. An empty list is an error. Post keeps their buffers, and not their list.
 	Blocks []Block
@@ -118,8 +118,8 @@ type Completion struct {
 	Kind Kind
 	// HasData says that a message came with Data.
 	HasData bool
-	// Ref names the message that OpClaim has set aside. Otherwise it is set if the
-	// message is the request of a call, and is then for Answer.
+	// Ref names the message that OpClaim has set aside. After a receive or discard it
+	// is set if the message is the request of a call, and is then for Answer.
 	Ref Ref
 	// N is the number of bytes moved, or the true length of a message that was not all
 	// taken. For OpCall it is the answer's, and for OpNotice the write's.

@@ -53,8 +53,9 @@ func (in *Inbox) Take(m *Message, r *Receive) {
 }
 
 // Finish gives a redeemed message to a new receive or discard, which stays with that message.
-func (in *Inbox) Finish(m *Message, r *Receive) {
-	if r.want = (Match{From: m.from.peer}); r.role == taking {
+// If it is cancelled, the claim stands.
+func (in *Inbox) Finish(m *Message, r *Receive, claim work.Ref) {
+	if r.want, r.ref = (Match{From: m.from.peer}), claim.Number(); r.role == taking {
 		r.role = redeeming
 	}
 	in.give(m, r)
@@ -84,9 +85,10 @@ func (s *Sender) show(m *Message, r *Receive) {
 	case r.role == claiming:
 		m.claimed, r.msg = true, m
 	case kind == work.Claim:
-		ref := s.in.newRef() | work.ClaimBit
-		m.claimed, c.Ref = true, work.RefOf(ref)
-		queue.Put(&s.in.claims, ref, m)
+		c.Ref = work.RefOf(s.in.newRef() | work.ClaimBit)
+		s.claim(m, c.Ref.Number())
+	case kind == work.Peek:
+		c.Ref = work.Ref{} // a call ends only once its request has been taken
 	}
 	switch r.complete(&c); kind {
 	case work.Peek:
@@ -97,9 +99,17 @@ func (s *Sender) show(m *Message, r *Receive) {
 	}
 }
 
-// drop receives m into nothing, which frees its sender.
-func (s *Sender) drop(m *Message) {
+func (s *Sender) claim(m *Message, ref uint64) {
+	m.claimed = true
+	queue.Put(&s.in.claims, ref, m)
+}
+
+// drop receives m into nothing, which frees its sender. It counts as unreceived until all has
+// come, or else a peer could have any number of those.
+func (s *Sender) drop(m *Message) { s.offer(m, s.dropper()) }
+
+func (s *Sender) dropper() *Receive {
 	r := s.in.New(work.Recv, nil, Match{From: s.peer}, nil, 0)
 	r.role = dropping
-	s.offer(m, r)
+	return r
 }

@@ -39,15 +39,33 @@ type pacing struct {
 func (s *Sender) giveBack(m *Message, cause error) (finishing bool) {
 	if !s.movable(m) {
 		return false
+	} else if m.Answers() {
+		s.dropRest(m).Fail(cause)
+		return false
 	} else if s.tied(m) {
 		return true
 	}
 	if !s.Ordered() && m.receive.want.From == nil { // or a loop with a short deadline would match nothing else
 		s.aside = append(s.aside, m)
 	}
-	s.detach(m).Fail(cause)
-	s.route(m, true)
+	r := s.detach(m)
+	role, ref := r.role, r.ref
+	if r.Fail(cause); role == redeeming {
+		s.claim(m, ref)
+	} else {
+		s.route(m, true)
+	}
 	return false
+}
+
+// dropRest has what is still to come of an answer go nowhere, and returns the call that it had.
+func (s *Sender) dropRest(m *Message) *Receive {
+	call, r := m.receive, s.dropper()
+	m.receive, r.msg, call.msg = r, m, nil
+	s.matched.Push(&r.node)
+	s.wire.Moved(m)
+	m.paid, s.owed = false, s.owed-s.cost(m)-MessageCost
+	return call
 }
 
 func (s *Sender) movable(m *Message) bool { return !m.fetching || s.wire.Movable(m) }
@@ -65,16 +83,14 @@ func (s *Sender) detach(m *Message) *Receive {
 		head, old := m.buffered, m.pooled
 		m.spilled, m.pooled = true, getBuffer(m.size)
 		m.buffered = (*m.pooled)[:m.size]
-		if !m.Answers() { // nothing else will take that
-			r.Gather(m.buffered[:max(m.got, m.Fetched)], 0)
-			copy(m.buffered[:m.got], head)
-		}
+		r.Gather(m.buffered[:max(m.got, m.Fetched)], 0)
+		copy(m.buffered[:m.got], head)
 		if s.wire.Moved(m); old != nil {
 			putBuffer(old)
 		}
 		s.account.Copies.Add(m.size)
 	}
-	if r.match == s.matches && !m.Answers() {
+	if r.match == s.matches {
 		s.matches--
 	}
 	m.paid, s.owed = false, s.owed-s.cost(m)-MessageCost

@@ -140,7 +140,10 @@ func (s *Sender) offer(m *Message, r *Receive) {
 	if s.matched.Push(&r.node); m.got < m.size && r.want.From == nil && !s.Ordered() && !s.ended {
 		s.watch()
 	}
-	if s.repay(m); m.size > m.head && !m.spilled {
+	if r.role != dropping {
+		s.repay(m)
+	}
+	if m.size > m.head && !m.spilled {
 		m.fetching = true
 		s.wire.Fetch(m)
 	}
@@ -248,7 +251,6 @@ func (s *Sender) overtaken(m *Message) bool {
 func (s *Sender) discard(m *Message) {
 	s.in.unwait(m)
 	s.unmatch(m)
-	s.repay(m)
 	s.free(m)
 }
 
@@ -261,7 +263,7 @@ func (s *Sender) unmatch(m *Message) {
 }
 
 func (s *Sender) free(m *Message) {
-	if len(s.partial) > 0 && s.partial[m.ID] == m {
+	if s.repay(m); len(s.partial) > 0 && s.partial[m.ID] == m {
 		delete(s.partial, m.ID)
 	}
 	if m.reserved {

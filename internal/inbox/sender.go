@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"iter"
 
 	"github.com/weft/weft/internal/progress"
@@ -142,7 +143,7 @@ func (s *Sender) repay(m *Message) {
 // much as any can, so that the window bounds their number.
 func (s *Sender) cost(m *Message) int {
 	if m.spilled {
-		return min(m.size, s.window/4)
+		return min(m.size, cmp.Or(s.base, s.window)/4)
 	}
 	return m.head
 }

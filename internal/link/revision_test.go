@@ -133,6 +133,15 @@ func TestSenselessEnvelopesEndTheLink(t *testing.T) {
 	}
 }
 
+func TestUnfinishedAnswersToNoCallUseUpCredit(t *testing.T) {
+	c := newCaller(t)
+	defer c.end()
+	for id := range uint32(widest / inbox.MessageCost) {
+		c.exchange(flagged(pk(packet.Start, id+1, 1000, 1), packet.FlagAnswer, c.ref+1))
+	}
+	c.wantBroken(t)
+}
+
 func TestOnlyItsAnswerEndsACall(t *testing.T) {
 	c, message := newCaller(t), pk(packet.Message, 0)
 	defer c.end()

@@ -245,7 +245,7 @@ func (w *worker) receive(req *work.Request, from *Peer, m *work.Member) (*inbox.
 		r.Append(req.More...)
 	}
 	if claimed != nil {
-		w.inbox.Finish(claimed, r)
+		w.inbox.Finish(claimed, r, req.Ref)
 	} else if w.begin(r, from); req.NoWait && r.Waiting() {
 		r.GiveUp()
 	}

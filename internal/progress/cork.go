@@ -71,7 +71,7 @@ func (s *Source) pushBurst(attended bool) {
 	if !s.corked {
 		s.corkedAt = now
 	}
-	others := attended && (s.gathered > 0 || e.waking > 0) || e.company > 0 && e.want.Load() != 0
+	others := attended && (s.gathered > 0 && now-s.lastPush < gatherTime || e.waking > 0) || e.company > 0 && e.want.Load() != 0
 	switch {
 	case now-s.lastPush > burstGap && !others:
 		s.Flush()

@@ -79,6 +79,9 @@ func (o *Op) Blocks() []work.Block {
 // Part reports whether o is one block of a list.
 func (o *Op) Part() bool { return o.whole != nil }
 
+// Loose reports whether o is a write for which the program may not wait before it announces it.
+func (o *Op) Loose() bool { return cmp.Or(o.whole, o).Level == work.Sent }
+
 // StepFresh has issue take the operation at the front of Fresh one step further, and one of
 // the lists. It reports whether any moved.
 func (p *Port) StepFresh(issue func(*Op) bool) (moved bool) {
@@ -195,9 +198,10 @@ func (p *Port) newPart(whole *Op) *Op {
 	if l.next++; o.Kind == work.WriteNotify && l.next == len(l.blocks) {
 		o.Data, o.Cmp, l.noticing = whole.Data, whole.Cmp, o
 	} else if o.Kind == work.WriteNotify {
-		if o.Kind = work.Write; l.mixed {
-			o.Level = work.Delivered
-		}
+		o.Kind = work.Write
+	}
+	if o.Kind.Writes() && p.Confirms || o.Kind != whole.Kind && l.mixed {
+		o.Level = work.Delivered
 	}
 	whole.Stage = Moving
 	whole.Pending++

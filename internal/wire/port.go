@@ -39,6 +39,7 @@ type Port struct {
 	flushed  bool       // the provider has nothing left to flush
 	resumed  bool       // delivery was unpaused
 	Wary     bool       // there may be a Loss, or another reason not to access a region at once
+	Confirms bool       // a list of writes completes only once the peer has it, so that a refusal can name its block
 	Queued   int        // bytes since the last flush
 	posts    work.Count // likewise
 	broken   error

@@ -94,7 +94,8 @@ func (r *Request) CheckRemote(own func(domain uint64) error) error {
 	case r.Kind == Flush:
 		return r.checkRange(&r.Remote, r.Offset, r.Len, own)
 	case r.Buf == nil && !r.Remote.Known:
-		return errs.New(errs.ErrAccess, "use the result of the peer's Region.Remote", "access refused: the RemoteRegion is empty, and so is the list of blocks")
+		return errs.New(errs.ErrRange, "give at least one block, or the result of the peer's Region.Remote",
+			"the list of blocks is empty, and so is the RemoteRegion: %w", errs.ErrAccess)
 	}
 	return r.checkRange(&r.Remote, r.Offset, int64(len(r.Buf)), own)
 }

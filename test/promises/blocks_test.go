@@ -119,12 +119,12 @@ func TestABadBlockIsNamedAndGivesNoNotice(t *testing.T) {
 			{weft.Block{Buf: b, Remote: closed.Remote()}, weft.ErrAccess},
 			{weft.Block{Buf: b, Remote: hosted.Remote()}, weft.ErrAccess},
 		} {
-			for i := range 12 {
+			for i := range 24 {
 				blocks, at := scatter(rand.New(rand.NewPCG(7, 8)), 50, 9*kib, good.Remote()), []int{0, 17, 49}[i%3]
 				blocks[at] = c.bad
-				op := weft.Op{Kind: []weft.Kind{weft.OpWriteNotify, weft.OpRead}[i/3%2], Level: weft.Delivered, Blocks: blocks}
+				op := weft.Op{Kind: []weft.Kind{weft.OpWriteNotify, weft.OpRead}[i/3%2], Level: weft.Level(i / 12), Blocks: blocks}
 				var err error
-				if i < 6 {
+				if i%12 < 6 {
 					_, err = s.client.Do(e.ctx, op)
 				} else if _, err = s.client.Post(cq, op); err == nil {
 					err = e.collect(cq, 1)[0].Err
@@ -136,7 +136,9 @@ func TestABadBlockIsNamedAndGivesNoNotice(t *testing.T) {
 			}
 		}
 		for _, none := range [][]weft.Block{nil, {}} {
-			e.says(errOf(s.client.Do(e.ctx, weft.Op{Kind: weft.OpWriteNotify, Blocks: none})), "blocks", "empty")
+			_, err := s.client.Do(e.ctx, weft.Op{Kind: weft.OpWriteNotify, Blocks: none})
+			e.is("an empty list", err, weft.ErrRange)
+			e.says(err, "blocks", "empty")
 		}
 		e.do(s.client, weft.Op{Kind: weft.OpWriteNotify, Level: weft.Delivered, Buf: b, Remote: good.Remote(), Data: 7})
 		if c := e.do(s.in, weft.Op{Kind: weft.OpNotice}); c.Data != 7 {

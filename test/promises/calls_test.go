@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"testing"
+	"time"
 
 	"github.com/weft/weft"
 )
@@ -113,6 +114,31 @@ func TestLateAnswersAreDroppedAndFreeTheirSender(t *testing.T) {
 			e.do(s.back, answerOp(ref, pattern([]int{32 * kib, 32 * kib, 32 * kib, 100, mib}[i%5], i)))
 			e.works(s)
 			e.same("the abandoned buffer", buf, make([]byte, len(buf)))
+		}
+	})
+}
+
+func TestAnAnswerThatIsArrivingWhenItsCallEndsIsNotKept(t *testing.T) {
+	eachSides(t, func(e *env, s sides) {
+		const size = 16 * mib
+		buf := make([]byte, size)
+		for i := range 12 {
+			answer := [][]byte{pattern(size, 1), e.alloc(s.db, size, 0).Bytes()}[i%2]
+			ctx, cancel := context.WithCancel(e.ctx)
+			called := e.begin(ctx, s.client, weft.Op{Kind: weft.OpCall, Answer: buf})
+			answered := e.begin(e.ctx, s.back, answerOp(e.request(s, nil), answer))
+			time.Sleep(time.Duration(i/2) * 300 * time.Microsecond)
+			cancel()
+			if err := e.await(called); err != nil {
+				e.is("the call", err, context.Canceled)
+			}
+			clear(buf)
+			e.ok(e.await(answered))
+			e.works(s)
+			e.same("the abandoned buffer", buf, make([]byte, size))
+		}
+		if copied := s.da.Stats().Copies.Bytes; copied >= size {
+			e.Errorf("the client has kept %d bytes", copied)
 		}
 	})
 }

@@ -68,6 +68,24 @@ func TestAClaimedMessageThatIsWithdrawn(t *testing.T) {
 	})
 }
 
+func TestAClaimOutlastsACancelledReceive(t *testing.T) {
+	eachSides(t, func(e *env, s sides) {
+		msg, buf, cq := pattern(16*mib, 1), make([]byte, 16*mib), s.db.NewCQ()
+		sent := e.begin(e.ctx, s.client, weft.Op{Kind: weft.OpSend, Buf: msg})
+		take := weft.Op{Kind: weft.OpRecv, Buf: buf, Ref: e.do(s.in, weft.Op{Kind: weft.OpClaim}).Ref}
+		e.postOn(s.in, cq, take)
+		cq.Cancel(0)
+		if err := e.collect(cq, 1)[0].Err; err != nil {
+			e.is("the receive", err, context.Canceled)
+			e.is("another", errOf(s.in.Do(e.ctx, weft.Op{Kind: weft.OpPeek, NoWait: true})), weft.ErrEmpty)
+			e.do(s.in, take)
+		}
+		e.ok(e.await(sent))
+		e.same("the message", buf, msg)
+		e.works(s)
+	})
+}
+
 func TestARequestThatIsDiscardedCanBeAnswered(t *testing.T) {
 	eachSides(t, func(e *env, s sides) {
 		cq, buf := s.da.NewCQ(), make([]byte, 9)

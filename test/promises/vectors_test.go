@@ -62,7 +62,7 @@ func TestRxmSlicesAndData(t *testing.T) {
 		e.vectors(s, 0, 300, 16*kib, 70*kib, longMessage, 3, mib)
 		err := errOf(s.client.Do(e.ctx, weft.Op{Kind: weft.OpCall}))
 		e.is("a call", err, errors.ErrUnsupported)
-		e.says(err, "WireWeft", "tag")
+		e.says(err, "WireWeft", "receive its reply")
 	})
 }
 

@@ -136,14 +136,17 @@ func (s *sorter) redeem(ctx context.Context, l *letter, ref weft.Ref) {
 	s.check(!l.claimed.Swap(true), "%s: %v was claimed twice", exactlyOnce, l)
 	d.dawdle(100 * time.Millisecond)
 	o, m := weft.Op{Kind: pick(d, weft.OpRecv, weft.OpRecv, weft.OpDiscard), Ref: ref}, s.drawManner(d, 5, len(l.body))
-	l.claimed.Store(false) // a cancelled receive gives it back to all
 	got, c := s.run(ctx, o, m, len(l.body))
+	if got == nil && ctx.Err() == nil && m.cancelled(c.Err) && !withdrawn(c.Err) { // the claim stands
+		m = manner{}
+		got, c = s.run(ctx, o, m, len(l.body))
+	}
 	switch {
 	case ctx.Err() != nil:
 		return
 	case got != nil:
 		s.check(got == l, "%s: the Ref of %v gave %v", exactlyOnce, l, got)
-	case withdrawn(c.Err) && l.after > 0, m.cancelled(c.Err):
+	case withdrawn(c.Err) && l.after > 0:
 	default:
 		s.failed(s.name, c.Err)
 	}
@@ -175,7 +178,7 @@ func (s *sorter) run(ctx context.Context, o weft.Op, m manner, room int) (*lette
 		return l, c
 	}
 	if o.Kind == weft.OpRecv || l.after == 0 { // a discard does not wait for the rest, which may yet be withdrawn
-		s.check(l.takes.Add(1) == 1 && !l.claimed.Load(), "%s: %v was taken again, or while it was claimed", exactlyOnce, l)
+		s.check(l.takes.Add(1) == 1 && l.claimed.Load() == (o.Ref != weft.Ref{}), "%s: %v was taken again, or while it was claimed", exactlyOnce, l)
 	} else {
 		s.check(l.takes.CompareAndSwap(0, -1), "%s: %v was discarded after it had been taken", exactlyOnce, l)
 	}

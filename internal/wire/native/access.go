@@ -184,7 +184,7 @@ func (w *Wire) movePiece(o *wire.Op, t provider.Target, how routeState) bool {
 	case o.Kind == work.Read || o.Err != nil:
 		w.Finish(o, nil)
 	case o.Kind == work.WriteNotify:
-		if o.MoveTo(&w.notices, wire.AwaitNotice); o.Level != work.Delivered {
+		if o.MoveTo(&w.notices, wire.AwaitNotice); o.Loose() {
 			w.loose.add(o.Target.Key, w.ackSeq+1, w.acked)
 		}
 	case o.Remote.Counted:

@@ -68,6 +68,9 @@ func (w *Wire) written(o *wire.Op) {
 		w.Finish(o, nil)
 		return
 	}
+	if o.Loose() {
+		w.loose.add(o.Target.Key, w.ackSeq+1, w.acked)
+	}
 	o.MoveTo(&w.unacked, wire.AwaitAck)
 	o.Seq, w.wantAck = w.ackSeq+1, true
 	w.unackedBytes += min(len(o.Buf), ackBytes)

@@ -117,7 +117,11 @@ func (w *Wire) Moved(m *inbox.Message) {
 }
 
 // divert has the piece that is being put in place go elsewhere.
+// If room is too short, it is dropped.
 func (w *Wire) divert(room []byte) {
+	if len(room) < len(w.room) {
+		room = make([]byte, len(w.room))
+	}
 	copy(room, w.room)
 	w.room = room
 	w.Gatherer.Divert(room)

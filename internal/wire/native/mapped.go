@@ -107,7 +107,9 @@ func (w *Wire) fetch(o *wire.Op) bool {
 	}
 	piece := o.Run(o.Off, min(o.End, o.Off+w.Limits.MaxTransfer))
 	// Fetched would confirm what is to be thrown away.
-	if ok = ok && !w.unreceivable(o.Message) && w.shared.Copy(provider.Read, piece, provider.Target{Addr: o.Target.Addr + uint64(o.Off), Key: o.Target.Key}); ok {
+	if ok = ok && !w.unreceivable(o.Message); ok && len(piece) == 0 { // its call has ended
+		o.Advance(o.End - o.Off)
+	} else if ok = ok && w.shared.Copy(provider.Read, piece, provider.Target{Addr: o.Target.Addr + uint64(o.Off), Key: o.Target.Key}); ok {
 		w.Queued += len(piece)
 		if o.Advance(len(piece)); o.Off < o.End {
 			return true

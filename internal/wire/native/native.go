@@ -25,7 +25,7 @@ import (
 type Protocol struct{}
 
 func (Protocol) Method() handshake.Method      { return handshake.Weft }
-func (Protocol) New() wire.Wire                { return new(Wire) }
+func (Protocol) New() wire.Wire                { return &Wire{Port: wire.Port{Confirms: true}} }
 func (Protocol) Unique() bool                  { return true }
 func (Protocol) Notices(*handshake.Host) error { return nil }
 
@@ -162,7 +162,7 @@ func (w *Wire) Abandon(o *wire.Op, cause error) {
 		w.abandonSend(o, cause)
 		return
 	case o.Kind == work.Read && w.placing == o:
-		w.divert(make([]byte, len(w.room)))
+		w.divert(nil)
 	case o.Kind.Word(), o.Kind.Writes() && o.Stage != wire.Finished:
 		w.stray(o)
 	}

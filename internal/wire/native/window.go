@@ -22,10 +22,10 @@ type windowing struct {
 }
 
 // head returns how much of a message of n bytes goes unasked, and how much credit that needs.
-// Between endpoints a wide head leaves a quarter of the window to others, so that as many
-// messages can still wait out of turn.
+// Between endpoints a wide head needs a widened window, and leaves a quarter of it to others,
+// so that as many messages can still wait out of turn.
 func (w *Wire) head(n int) (head, needs int) {
-	if head = min(n, w.window/4); !w.far || head <= w.Info.Eager {
+	if head = min(n, w.window/4); !w.far || head <= w.Info.Eager || !w.Inbox.Ordered() && w.window/4 < w.base {
 		head = min(n, w.Info.Eager)
 		return head, head + inbox.MessageCost
 	}

@@ -14,7 +14,7 @@ var bugs = []bug{
 	{"close-forgets-small-sends", "internal/wire/lane.go", // the fast path does not count towards Close's report
 		"p.Credit, p.Relied = p.Credit-n-inbox.MessageCost, p.Sent", "p.Credit -= n + inbox.MessageCost"},
 	{"withdrawal-keeps-credit", "internal/inbox/message.go", // each withdrawn message shrinks the window for good
-		"\ts.unmatch(m)\n\ts.repay(m)\n", "\ts.unmatch(m)\n"},
+		"\ts.unmatch(m)\n\ts.free(m)\n}", "\ts.unmatch(m)\n\tm.paid = true\n\ts.free(m)\n}"},
 	{"late-want-panics", "internal/wire/native/message.go", // the answer to a send that has been withdrawn is not expected
 		"if o == nil || o.Kind != work.Send ||", "if o.Kind != work.Send ||"},
 	{"small-send-overtakes", "internal/wire/lane.go", // the fast path passes sends that wait for credit
