@@ -94,7 +94,8 @@ func (l *list) done() int {
 // named returns the block that the list's error names, or -1.
 func (l *list) named() int {
 	var i, n int
-	_, rest, _ := strings.Cut(l.err.Error(), "Blocks[")
+	own, _, _ := strings.Cut(l.err.Error(), "posted before it") // a loss quotes another list's error
+	_, rest, _ := strings.Cut(own, "Blocks[")
 	if _, err := fmt.Sscanf(rest, "%d] of %d", &i, &n); err != nil || n != len(l.Blocks) || i >= n || strings.Contains(rest, "Blocks[") {
 		return -1
 	}

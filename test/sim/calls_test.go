@@ -62,9 +62,7 @@ func (k *desk) newExchange(callers int) *exchange {
 	}
 	n := len(x.answer)
 	x.room, x.manner = pick(d, n, n, n, n+1+d.IntN(100), d.IntN(n+1)), k.drawManner(d, 3, len(x.request)+n)
-	if x.room < n {
-		x.grace = unfitGrace
-	} else if callers >= crowd {
+	if callers >= crowd {
 		x.grace = crowdGrace
 	}
 	k.exchanges = append(k.exchanges, x)

@@ -19,11 +19,12 @@ var modes = []mode{{}, {spin: true}, {adapter: true}, {adapter: true, spin: true
 func modeOf(seed uint64) mode { return modes[seed/uint64(len(rota))%uint64(len(modes))] }
 
 // The fake clock stands still while anything runs, and a spin cannot sleep, since it
-// holds a lock that others wait for. So with spinning on each reading of wait.Now is a
-// step later than the last, until the fake clock has caught up.
+// holds a lock that others wait for. So with spinning on each reading of wait.Now is at
+// least a step later than the last. It never gives up its lead: were it slower than the fake
+// clock, timers that aim for one of its instants would fire again and again on the way there.
 var spinClock struct {
 	sync.Mutex
-	step, last time.Duration
+	step, last, lead time.Duration
 }
 
 const spinStep = time.Microsecond
@@ -34,17 +35,17 @@ func init() {
 		c.Lock()
 		defer c.Unlock()
 		if c.step > 0 {
-			now = max(now, c.last+c.step)
+			c.lead += max(c.last+c.step-now, 0)
 		}
 		c.last = now
-		return now
+		return now + c.lead
 	}
 }
 
 func setSpinClock(step time.Duration) {
 	spinClock.Lock()
 	defer spinClock.Unlock()
-	spinClock.step, spinClock.last = step, 0
+	spinClock.step, spinClock.last, spinClock.lead = step, 0, 0
 }
 
 // tally counts what a run has done.
