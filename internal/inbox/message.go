@@ -228,12 +228,12 @@ func (s *Sender) Withdraw(m *Message) {
 	}
 	overtaken := s.overtaken(m) && s.Ordered() // with tags, messages may change places
 	switch s.unmatch(m); {
+	case r.role == redeeming: // even if it was cancelled, which would say that the claim stands
+		r.fail(s.account, ErrGone)
 	case r.Doom != nil:
 		r.fail(s.account, r.Doom)
 	case m.Answers():
 		r.fail(s.account, ErrAnswerWithdrawn)
-	case r.role == redeeming:
-		r.fail(s.account, ErrGone)
 	case r.role != taking || overtaken:
 		r.fail(s.account, ErrWithdrawn)
 	default:

@@ -73,11 +73,11 @@ func sliced(d dice, b []byte) (all [][]byte) {
 }
 
 // A crowd of blocked calls may take crowdGrace to notice a context. A receive whose message
-// does not fit is left to finish.
+// does not fit is left to finish, and so is a posted one that others have overtaken.
 const (
-	crowd      = 16
-	crowdGrace = time.Millisecond
-	unfitGrace = patience
+	crowd       = 16
+	crowdGrace  = time.Millisecond
+	finishGrace = patience
 )
 
 // manner is how an operation is made.

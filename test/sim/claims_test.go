@@ -137,7 +137,8 @@ func (s *sorter) redeem(ctx context.Context, l *letter, ref weft.Ref) {
 	d.dawdle(100 * time.Millisecond)
 	o, m := weft.Op{Kind: pick(d, weft.OpRecv, weft.OpRecv, weft.OpDiscard), Ref: ref}, s.drawManner(d, 5, len(l.body))
 	got, c := s.run(ctx, o, m, len(l.body))
-	if got == nil && ctx.Err() == nil && m.cancelled(c.Err) && !withdrawn(c.Err) { // the claim stands
+	// After a cancel the claim stands, unless the error says that the message or the connection has gone.
+	if got == nil && ctx.Err() == nil && m.cancelled(c.Err) && !withdrawn(c.Err) && !strings.Contains(c.Err.Error(), "the connection was ended") {
 		m = manner{}
 		got, c = s.run(ctx, o, m, len(l.body))
 	}
@@ -159,7 +160,9 @@ func (s *sorter) run(ctx context.Context, o weft.Op, m manner, room int) (*lette
 	into := [][]byte{nil}
 	if o.Kind == weft.OpRecv {
 		if s.d.oneIn(6) {
-			room, m.grace = drawSize(s.d, room), unfitGrace
+			room, m.grace = drawSize(s.d, room), finishGrace
+		} else if m.posted && !s.alone {
+			m.grace = finishGrace
 		}
 		into = sliced(s.d, make([]byte, room))
 	}

@@ -19,6 +19,7 @@ import (
 var found = map[string]func(*world){
 	"cancel-led-read":         cancelLedRead,
 	"held-list-names-a-block": heldListNamesABlock,
+	"claim-gone-in-a-cancel":  claimGoneInACancel,
 	"close-behind-a-hole":     closeBehindAHole,
 	"close-hears-last-count":  closeHearsLastCount,
 	"close-reports-refusal":   closeReportsRefusal,
@@ -141,4 +142,23 @@ func heldListNamesABlock(w *world) {
 	l.manner = manner{posted: w.dice.oneIn(2), after: time.Millisecond}
 	l.err = w.attempt(context.Background(), l, u.from, u.way, l.Op, l.manner).Err
 	w.check(l.cancelled(l.err) && l.named() == 0, "a cancelled list names its first block that is not done: it gave %v", l.err)
+}
+
+// A cancelled receive of a claimed message leaves the claim standing, or else says that the
+// message has gone: here its sender withdraws it while an adapter holds the buffer.
+func claimGoneInACancel(w *world) {
+	const size, way = 300 << 10, 10 * time.Millisecond
+	w.net.shape = shape{distance: way, capacity: 1 << 20}
+	u, ctx := w.newDuo(w.dice.oneIn(2), 8), context.Background()
+	defer u.close()
+	send := u.start(u.op(weft.OpSend, size), true)
+	claim := must(u.inlet.Do(ctx, weft.Op{Kind: weft.OpClaim}))
+	time.AfterFunc(way/2, send.cancel)
+	o := weft.Op{Kind: weft.OpRecv, Ref: claim.Ref, Buf: make([]byte, size)}
+	_, err := u.inlet.Do(cancelling(way/4), o)
+	if err != nil && !withdrawn(err) && u.way.Context().Err() == nil {
+		_, again := u.inlet.Do(cancelling(time.Second), o)
+		w.check(again == nil || withdrawn(again), "a claim outlasts a cancel: the receive gave %v, and the next one %v", err, again)
+	}
+	_ = send.wait() // it may have gone whole
 }
