@@ -185,7 +185,7 @@ func readv(c net.Conn, v [][]byte) (failure error) {
 	err = raw.Read(func(fd uintptr) bool {
 		for len(v) > 0 && failure == nil {
 			n, err := unix.Readv(int(fd), v)
-			if err == unix.EAGAIN { //nolint:errorlint // this very value
+			if err == unix.EAGAIN {
 				return false
 			} else if failure = err; n == 0 && err == nil {
 				failure = io.ErrUnexpectedEOF
