@@ -137,7 +137,7 @@ func (e *Endpoint) Peer(addr string) (*Peer, error) {
 // matches.
 func (e *Endpoint) Recv(ctx context.Context, buf []byte, m Match) (s Status, err error) {
 	// This is inner written out, and the return is bare, so that the compiler inlines it.
-	*(*link.Status)(unsafe.Pointer(&s)), err = e.e.Recv(ctx, buf, (*link.Peer)(unsafe.Pointer(m.From)), m.Tag, m.Ignore)
+	*(*link.Gist)(unsafe.Pointer(&s)), *(*link.Extras)(unsafe.Pointer(&s.Data)), err = e.e.Recv(ctx, buf, (*link.Peer)(unsafe.Pointer(m.From)), m.Tag, m.Ignore)
 	return
 }
 

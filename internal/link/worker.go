@@ -121,7 +121,7 @@ func (w *worker) direct(from *Peer) *link {
 
 // Recv receives the next message that fits a tag, from a peer or if that is nil from anyone.
 // It needs no record for as long as it is first in line, and keeps the lock.
-func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uint64) (Status, error) {
+func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uint64) (Gist, Extras, error) {
 	err := ctx.Err()
 	w.engine.Lock()
 	l, spun := w.direct(from), false
@@ -139,26 +139,12 @@ func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uin
 		}
 		if spun = step == progress.Idle; step == progress.Done {
 			w.engine.Unlock()
-			return Status{From: l.home, Tag: got, N: n}, nil
+			return Gist{l.home, got, n}, Extras{}, nil
 		}
 	}
 	c := w.await(ctx, b, from, tag, ignore, spun)
-	return StatusOf(&c), c.Err
-}
-
-// Status describes a received message. Package weft's is laid out alike.
-type Status struct {
-	From    *Peer
-	Tag     uint64
-	N       int
-	Data    uint64
-	HasData bool
-	Ref     work.Ref
-}
-
-// StatusOf returns that of a receive's completion.
-func StatusOf(c *work.Completion) Status {
-	return Status{From: PeerOf(c.From), Tag: c.Tag, N: c.N, Data: c.Data, HasData: c.HasData, Ref: c.Ref}
+	s := StatusOf(&c)
+	return s.Gist, s.Extras, c.Err
 }
 
 // await is Recv with a record, which does not spin if it has already.

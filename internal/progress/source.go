@@ -135,7 +135,9 @@ func (s *Source) progress() (provider.Activity, error) {
 }
 
 // More reports whether the current poll is to deliver another packet.
-func (s *Source) More() bool {
+func (s *Source) More() bool { return s.engine.waking == 0 && !s.engine.enough || s.more() }
+
+func (s *Source) more() bool {
 	e := s.engine
 	if e.waking == 0 || !s.attended() {
 		return !e.enough || !e.mayStop || e.watchers > 0

@@ -78,7 +78,7 @@ func (q *qp) receive() {
 		// After a short read the socket is empty, and asking again would only add latency.
 		if !more || !full {
 			break
-		} else if q.current.size == 0 {
+		} else if q.current.size == 0 && !q.metLong {
 			q.widen()
 		}
 	}

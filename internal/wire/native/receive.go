@@ -71,7 +71,10 @@ func (w *Wire) Packet(b []byte) bool {
 	}
 	if w.count(&p); p.Type == packet.Message || p.Type == packet.Tagged {
 		var h inbox.Header
-		if payload, ok = w.open(&h, &p, p.W[0], payload); ok {
+		if h.Tag = p.W[0]; p.Flags != 0 {
+			payload, ok = w.open(&h, &p, p.W[0], payload)
+		}
+		if ok {
 			w.gotMessage(&h, payload)
 		}
 	} else {
