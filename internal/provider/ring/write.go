@@ -41,6 +41,8 @@ func (r *Ring) Put(tag uint64, b []byte) bool {
 	mine.clear(next)
 	if to := unsafe.Add(record, headerSize+n-len(b)); short(len(b)) {
 		moveShort(to, unsafe.Pointer(&b[0]), len(b))
+	} else if len(b) >= minBulk {
+		r.Copy(unsafe.Slice((*byte)(to), len(b)), b)
 	} else if len(b) > 0 {
 		copy(unsafe.Slice((*byte)(to), len(b)), b)
 	}

@@ -10,9 +10,9 @@ import (
 	"github.com/weft/weft/internal/work"
 )
 
-// A small message, of up to maxSmall bytes with its envelope's words, is one packet. A longer one
-// is a Start and then its head, which the receiver buffers if it must. The rest waits for the
-// receiver's Want; sending the head hides that round trip.
+// A small message, of up to maxSmall bytes with its envelope's words, is one packet; in a ring, up to
+// a whole record. A longer one is a Start and then its head, which the receiver buffers if it must.
+// The rest waits for the receiver's Want; sending the head hides that round trip.
 const maxSmall = provider.MinPacket - packet.HeaderSize - 8
 
 func (w *Wire) Put(tag uint64, b []byte) bool {

@@ -91,7 +91,9 @@ func (w *Wire) Attach(t *handshake.Terms) error {
 	}
 	w.Limits.MaxPacket, w.PeerID, w.revision, w.driver = t.MaxPacket, t.PeerID, t.PeerRevision, w
 	w.Info.Eager = min(max(w.Limits.Eager, 1), t.PeerWindow/4)
-	w.Small = min(maxSmall, w.Info.Eager)
+	if w.Small = min(maxSmall, w.Info.Eager); w.Ring != nil {
+		w.Small = min(maxSmall+w.Limits.MaxPacket-provider.MinPacket, w.Info.Eager)
+	}
 	w.Credit, w.noticeCredit = t.PeerWindow, t.PeerNotices
 	if w.window, w.base, w.far = t.PeerWindow, t.PeerWindow, t.Far && w.Stream != nil && w.revision > 0; w.far {
 		w.Inbox.Far(w.Widest)
