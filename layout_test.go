@@ -23,7 +23,7 @@ func TestLayoutsMatchTheEngines(t *testing.T) {
 			}
 		}
 	}
-	c := work.Completion{From: new(work.Peer), Tag: 1, N: 2, Data: 3, HasData: true, Ref: work.RefOf(0x060504030201)}
+	c := work.Completion{From: &new(link.Peer).Peer, Tag: 1, N: 2, Data: 3, HasData: true, Ref: work.RefOf(0x060504030201)}
 	s, want := link.StatusOf(&c), Status{peerOf(link.PeerOf(c.From)), 1, 2, 3, true, Ref{c.Ref}}
 	if got := *(*Status)(unsafe.Pointer(&s)); got != want || unsafe.Sizeof(s) != unsafe.Sizeof(want) || unsafe.Offsetof(s.Extras) != unsafe.Offsetof(want.Data) {
 		t.Errorf("the engine's status reads as %+v, want %+v", got, want)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 	"time"
@@ -44,11 +43,9 @@ func (g *greeting) greet(ctx context.Context, mine *hello) error {
 		}
 	}
 	theirs, err := expect(ctx, g.talk, func(s *step) *hello { return s.Hello })
-	if err == nil {
-		g.Far = far(g.Info.Remote, theirs.Far, time.Since(start))
-	}
+	took := time.Since(start)
 	if err == nil && !g.dialer {
-		mine.Far = g.Far
+		mine.Far = theirs.Far && took >= farTrip
 		err = g.talk.send(ctx, step{Hello: mine})
 	}
 	if err != nil {
@@ -61,6 +58,12 @@ func (g *greeting) greet(ctx context.Context, mine *hello) error {
 	if err := g.authenticate(ctx, theirs.Nonce, dialers, listeners); err != nil {
 		return err
 	}
+	if mine.Far && theirs.Far {
+		if g.Far, err = g.timeTrips(ctx, took); err != nil {
+			return err
+		}
+	}
+	g.Far = g.Far || !AddrPort(g.Info.Remote).Addr().IsLoopback()
 	g.Info.Data, g.PeerID, g.PeerRevision = theirs.Data, theirs.Domain, max(theirs.Revision, 0)
 	g.Token, g.PeerToken = mine.Token, theirs.Token
 	g.PeerTimeout = time.Duration(theirs.TimeoutMS) * time.Millisecond
@@ -75,14 +78,6 @@ func (g *greeting) greet(ctx context.Context, mine *hello) error {
 	}
 	g.Info.Eager = min(max(g.QP.Limits().Eager, 1), g.PeerWindow/4)
 	return nil
-}
-
-// farTrip is the round trip from which a peer at a loopback address is taken to be behind a tunnel.
-const farTrip = 4 * time.Millisecond
-
-// far judges a path by one round trip, and by what the earlier ones have suggested.
-func far(peer net.Addr, suggested bool, trip time.Duration) bool {
-	return !AddrPort(peer).Addr().IsLoopback() || suggested && trip >= farTrip
 }
 
 func (t *Terms) meetEndpoint(id *Identity) {

@@ -59,6 +59,7 @@ func isWeft(data []byte) bool {
 type step struct {
 	Hello   *hello   `json:"hello,omitempty"`
 	Proof   *proof   `json:"proof,omitempty"`
+	Trip    *trip    `json:"trip,omitempty"`
 	Offer   *offer   `json:"offer,omitempty"`
 	Moved   *moved   `json:"moved,omitempty"`
 	Probe   *probe   `json:"probe,omitempty"`

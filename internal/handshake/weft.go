@@ -49,7 +49,7 @@ func (weftMethod) dial(ctx context.Context, h *Host, addr string, o Options) (*T
 			o.Reached(o.Endpoint.From)
 		}
 	}
-	mine.Far = far(qp.Info().Remote, true, time.Since(start))
+	mine.Far = AddrPort(qp.Info().Remote).Addr().IsLoopback() && time.Since(start) >= farTrip
 	var g *greeting
 	if err = ctx.Err(); err == nil {
 		g, err = h.greet(ctx, qp, o.Options, true, mine)
