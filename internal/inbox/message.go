@@ -29,9 +29,8 @@ type Message struct {
 	claimed  bool
 	gone     bool // it was withdrawn or lost while claimed
 
-	node       queue.Node[Message]
+	node       queue.Node[Message] // while it is spare, its Item is the next
 	filed      *queue.Entry[key, Message]
-	next       *Message // among the spare
 	from       *Sender
 	size, head int
 	got        int // how much of the head has come
@@ -39,7 +38,7 @@ type Message struct {
 	arrival    uint64
 	pooled     *[]byte
 	buffered   []byte // the head, while no receive has taken it; or all, once it has spilled
-	inline     [40]byte
+	inline     [48]byte
 }
 
 // Size returns the message's length.
@@ -79,11 +78,11 @@ func (s *Sender) newMessage(h *Header, size, head int) *Message {
 		batch := make([]Message, min(spare.made+1, maxBatch))
 		spare.made += len(batch)
 		for i := range batch {
-			batch[i].next, spare.first = spare.first, &batch[i]
+			batch[i].node.Item, spare.first = spare.first, &batch[i]
 		}
 	}
 	m := spare.first
-	spare.first, m.next = m.next, nil
+	spare.first = m.node.Item
 	m.node.Item, m.from, m.Header, m.size, m.head = m, s, *h, size, head
 	s.in.arrivals++
 	m.arrival = s.in.arrivals
@@ -274,5 +273,5 @@ func (s *Sender) free(m *Message) {
 		return
 	}
 	*m = Message{}
-	m.next, s.in.spareMessages.first = s.in.spareMessages.first, m
+	m.node.Item, s.in.spareMessages.first = s.in.spareMessages.first, m
 }

@@ -120,6 +120,9 @@ func TestLateAnswersAreDroppedAndFreeTheirSender(t *testing.T) {
 
 func TestAnAnswerThatIsArrivingWhenItsCallEndsIsNotKept(t *testing.T) {
 	eachSides(t, func(e *env, s sides) {
+		if e.provider != tcp && e.provider != "shm" {
+			e.Skip("an adapter holds the buffer of a long message, which so cannot be taken back")
+		}
 		const size = 16 * mib
 		buf := make([]byte, size)
 		for i := range 12 {

@@ -70,6 +70,9 @@ func TestAClaimedMessageThatIsWithdrawn(t *testing.T) {
 
 func TestAClaimOutlastsACancelledReceive(t *testing.T) {
 	eachSides(t, func(e *env, s sides) {
+		if e.provider != tcp && e.provider != "shm" {
+			e.Skip("an adapter holds the buffer of a long message, which so cannot be taken back")
+		}
 		msg, buf, cq := pattern(16*mib, 1), make([]byte, 16*mib), s.db.NewCQ()
 		sent := e.begin(e.ctx, s.client, weft.Op{Kind: weft.OpSend, Buf: msg})
 		take := weft.Op{Kind: weft.OpRecv, Buf: buf, Ref: e.do(s.in, weft.Op{Kind: weft.OpClaim}).Ref}
