@@ -78,17 +78,24 @@ func (in *Inbox) Unclaim(m *Message) {
 	}
 }
 
+// glimpse describes m without a Ref to answer, since a call ends only once its request has been taken.
+func (m *Message) glimpse() work.Completion {
+	c := m.from.completion(m.size, &m.Envelope)
+	c.Ref = work.Ref{}
+	return c
+}
+
 // show completes a receive that only looks at m.
 func (s *Sender) show(m *Message, r *Receive) {
-	c, kind := s.completion(m.size, &m.Envelope), r.Kind
+	c, kind := m.glimpse(), r.Kind
 	switch {
+	case kind == work.Discard && m.Asks:
+		c.Ref = m.Ref
 	case r.role == claiming:
 		m.claimed, r.msg = true, m
 	case kind == work.Claim:
 		c.Ref = work.RefOf(s.in.newRef() | work.ClaimBit)
 		s.claim(m, c.Ref.Number())
-	case kind == work.Peek:
-		c.Ref = work.Ref{} // a call ends only once its request has been taken
 	}
 	switch r.complete(&c); kind {
 	case work.Peek:

@@ -104,7 +104,7 @@ func (in *Inbox) Begin(r *Receive) bool {
 	}
 	in.Spell()
 	if m := in.messageFor(&r.want); m != nil && r.Kind == work.Peek {
-		c := m.from.completion(m.size, &m.Envelope)
+		c := m.glimpse()
 		r.complete(&c)
 	} else if m != nil {
 		in.unwait(m)

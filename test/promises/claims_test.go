@@ -93,6 +93,11 @@ func TestARequestThatIsDiscardedCanBeAnswered(t *testing.T) {
 	eachSides(t, func(e *env, s sides) {
 		cq, buf := s.da.NewCQ(), make([]byte, 9)
 		e.postOn(s.client, cq, weft.Op{Kind: weft.OpCall, Buf: make([]byte, mib), Answer: buf})
+		for range 2 { // the second finds it waiting
+			if got := e.do(s.in, weft.Op{Kind: weft.OpPeek}); got.Ref != (weft.Ref{}) {
+				e.Errorf("a peek gave a Ref to answer: %+v", got)
+			}
+		}
 		claim := e.do(s.in, weft.Op{Kind: weft.OpClaim}).Ref
 		e.says(errOf(s.back.Do(e.ctx, answerOp(claim, nil))), "claim")
 		e.do(s.back, answerOp(e.do(s.in, weft.Op{Kind: weft.OpDiscard, Ref: claim}).Ref, []byte("too large")))
