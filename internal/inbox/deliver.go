@@ -30,6 +30,18 @@ func (s *Sender) received(n, bytes, cost int) {
 	}
 }
 
+// Idle is the inbox's.
+func (s *Sender) Idle() bool { return s.in.Idle() }
+
+// Straight counts a message of n bytes as received, inside a poll, if it may go to a call that is still spinning.
+func (s *Sender) Straight(n int) bool {
+	if n > s.Room()-MessageCost || !s.in.Idle() {
+		return false
+	}
+	s.received(1, n, n+MessageCost)
+	return true
+}
+
 // Room returns the credit for messages that the wire does not see, which is none while it must.
 func (s *Sender) Room() int {
 	if s.looks > 0 {

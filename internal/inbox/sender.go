@@ -75,9 +75,12 @@ func (s *Sender) Join(in *Inbox, peer *work.Peer, a *work.Account, src *progress
 	} else if peer != nil {
 		peer.Connections++
 	}
-	*s = Sender{in: in, peer: peer, account: a, source: src, wire: w, window: window, room: window, tellAt: window / 4, noticeRoom: Notices}
+	*s = Sender{in: in, peer: peer, account: a, source: src, wire: w, window: window, room: window, tellAt: worthTelling(window), noticeRoom: Notices}
 	return nil
 }
+
+// worthTelling returns how much credit is worth a packet. What is held back is not on its way, which a long path needs.
+func worthTelling(window int) int { return min(window/4, 512<<10) }
 
 // Become says whose the messages are.
 func (s *Sender) Become(peer *work.Peer) {
@@ -115,7 +118,7 @@ func (s *Sender) Return() {
 
 // Holding says whether the wire is holding the peer back, and so wants to hear of any credit.
 func (s *Sender) Holding(on bool) {
-	if s.tellAt = s.window / 4; on || s.ended {
+	if s.tellAt = worthTelling(s.window); on || s.ended {
 		s.tellAt = 0
 	}
 }

@@ -39,7 +39,7 @@ func (s *Sender) Narrow(less uint64) bool {
 
 func (s *Sender) resize(by int) {
 	s.window, s.room, s.in.reserved = s.window+by, s.room+by, s.in.reserved+by
-	s.tellAt = s.window / 4
+	s.tellAt = worthTelling(s.window)
 }
 
 // nudge tells a blocked peer that a receive is waiting, if that may let it go on: by giving it

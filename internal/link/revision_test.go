@@ -27,6 +27,7 @@ func (streamQP) Bulk() uint64                  { return 0 }
 func (streamQP) Retries() int                  { return 0 }
 func (streamQP) Reading() int                  { return 0 }
 func (streamQP) RetryEvery(time.Duration) bool { return false }
+func (streamQP) Extend(int) []byte             { return nil }
 func (streamQP) CloseWrite()                   {}
 func (streamQP) Reset()                        {}
 

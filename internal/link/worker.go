@@ -138,6 +138,9 @@ func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uin
 			}
 		}
 		if spun = step == progress.Idle; step == progress.Done {
+			if l.port.Ring == nil {
+				l.port.Source.Settle()
+			}
 			w.engine.Unlock()
 			return Gist{l.home, got, n}, Extras{}, nil
 		}
@@ -242,9 +245,11 @@ func (w *worker) receive(req *work.Request, from *Peer, m *work.Member) (*inbox.
 func (w *worker) Receive(ctx context.Context, req *work.Request, from *Peer) work.Completion {
 	w.engine.Lock()
 	var r *inbox.Receive
-	err := cmp.Or(req.Check(), errMisplaced)
+	var err error
 	if req.Kind.Receives() {
 		err = w.checkReceive(req, from)
+	} else {
+		err = cmp.Or(req.Check(), errMisplaced)
 	}
 	if err == nil && ctx.Err() == nil {
 		r, err = w.receive(req, from, nil)

@@ -74,8 +74,9 @@ const (
 
 	// Each of these adds a word in front of the payload of a Message, Tagged or Start, in this order.
 	FlagData    = 2
-	FlagRequest = 4 // the caller's number for the call
-	FlagAnswer  = 8 // that number; not with FlagRequest
+	FlagRequest = 4  // the caller's number for the call
+	FlagAnswer  = 8  // that number; not with FlagRequest
+	FlagRun     = 16 // Message, Tagged, with no other flag: see Run
 
 	FlagArriving    = 1 // Credit: more than Credits has arrived since the last one that said so
 	FlagCrowded     = 2 // Credit: a receive waits while unreceived messages hold the window

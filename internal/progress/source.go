@@ -178,6 +178,14 @@ func (s *Source) poll() bool {
 	return did
 }
 
+// PollAlone polls for a caller that nobody else could find, and so only while no other call waits.
+func (s *Source) PollAlone() Step {
+	if e := s.engine; e.company > 0 || e.driven || e.watchers+e.waking > 0 || s.state != running {
+		return Abandon
+	}
+	return moved(s.poll())
+}
+
 // Polled is for a caller that has looked for a message by itself, or taken n at once.
 func (s *Source) Polled(n int) { s.polls += uint(n) }
 

@@ -218,6 +218,9 @@ type Gatherer interface {
 
 // Stream is a QP on TCP, where what has been flushed can wait in the system for a long time.
 type Stream interface {
+	// Extend makes the last packet n bytes longer, at most MinPacket in all, and returns the whole of it to
+	// be filled in. It returns nil if anything has followed its Commit, a Flush too, or there is no room.
+	Extend(n int) []byte
 	// Queued returns the number of bytes that have ever been queued, and Acked how many of
 	// them the peer's system has. If this system cannot tell, it is those flushed.
 	Queued() uint64

@@ -17,6 +17,8 @@ type Lane struct {
 
 	Sent, Arrived uint64 // packets
 	Relied        uint64 // how many must arrive for all that completed at Sent to be there
+
+	taker taker
 }
 
 // Open reports whether nothing but room stands in the way of a message of n bytes.
@@ -27,6 +29,11 @@ func (p *Port) Open(n int) bool {
 // Charge accounts for a message that has been put.
 func (p *Port) Charge(n int) {
 	p.Sent++
+	p.Spend(n)
+}
+
+// Spend is Charge for one whose packet has been counted.
+func (p *Port) Spend(n int) {
 	p.Credit, p.Relied = p.Credit-n-inbox.MessageCost, p.Sent
 	p.Account.Done[work.Send].Add(n)
 }
@@ -40,9 +47,11 @@ func (p *Port) SendNow(tag uint64, b []byte) bool {
 	return true
 }
 
-// TakeNow is one poll of the Ring for a call that is first in line for the next message.
+// TakeNow is one poll for a call that is first in line for the next message.
 func (p *Port) TakeNow(buf []byte, tag, ignore uint64) (int, uint64, progress.Step) {
-	if p.Ring == nil || p.InTheWay&(Due|Ending) != 0 {
+	if p.Ring == nil {
+		return p.takePolled(buf, tag, ignore)
+	} else if p.InTheWay&(Due|Ending) != 0 {
 		return 0, 0, progress.Abandon
 	}
 	p.Source.Polled(1)
@@ -59,4 +68,38 @@ func (p *Port) TakeNow(buf []byte, tag, ignore uint64) (int, uint64, progress.St
 		p.Hurry()
 	}
 	return n, tag, progress.Done
+}
+
+// taker is such a call while it polls a stream. Once it has its message, buf and tag are that.
+type taker struct {
+	buf         []byte
+	tag, ignore uint64
+	waits       bool
+}
+
+func (p *Port) takePolled(buf []byte, tag, ignore uint64) (int, uint64, progress.Step) {
+	if p.Stream == nil || p.Small == 0 || p.InTheWay&Ending != 0 {
+		return 0, 0, progress.Abandon
+	}
+	t := &p.taker
+	t.buf, t.tag, t.ignore, t.waits = buf, tag, ignore, true
+	step := p.Source.PollAlone()
+	if !t.waits {
+		step = progress.Done
+	} else if step == progress.Moved && (!p.Inbox.Idle() || p.Cause != nil) {
+		step = progress.Abandon
+	}
+	n := len(t.buf)
+	t.buf, t.waits = nil, false
+	return n, t.tag, step
+}
+
+// Take gives a message that has nothing but a tag to the call that is polling, if it is that call's.
+func (p *Port) Take(tag uint64, b []byte) bool {
+	t := &p.taker
+	if !t.waits || len(b) > len(t.buf) || (tag^t.tag)&^t.ignore != 0 || !p.Inbox.Straight(len(b)) {
+		return false
+	}
+	t.buf, t.tag, t.waits = t.buf[:copy(t.buf, b)], tag, false
+	return true
 }

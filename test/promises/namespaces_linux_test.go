@@ -23,6 +23,9 @@ var core = []string{
 // names and loopback, allocations, or what the process holds.
 const notCore = `BetweenNamespaces|WildcardAddressesAndHostNames|Allocates?Nothing|LeakNothing`
 
+// uneventful matches the lines of a verbose run that would hide a failure.
+var uneventful = regexp.MustCompile(`(?m)^(=== (RUN|PAUSE|CONT)| *--- (PASS|SKIP)).*\n`)
+
 var testName = regexp.MustCompile(`(?m)^func (Test\w+)\(`)
 
 // TestBetweenNamespaces runs the core of the suite again, over a veth pair.
@@ -42,7 +45,7 @@ func TestBetweenNamespaces(t *testing.T) {
 	cmd.Env = append(cmd.Env, vethVariable+"=1", "WEFT_TEST_PROVIDERS="+tcp)
 	out, err := cmd.CombinedOutput()
 	if err != nil || !strings.Contains(string(out), "--- PASS: TestPathIsTheVeth") {
-		t.Fatalf("between namespaces: %v\n%s", err, out)
+		t.Fatalf("between namespaces: %v\n%s", err, uneventful.ReplaceAll(out, nil))
 	}
 	t.Logf("%d tests passed", strings.Count(string(out), "\n--- PASS"))
 }

@@ -128,6 +128,13 @@ func (q *qp) Commit() {
 	q.own.addReserved(&wire.Header{Op: wire.OpSend, Last: true, MSN: q.sends}, q.reserved)
 }
 
+func (q *qp) Extend(n int) []byte {
+	if q.own.open == 0 || !q.roomForPacket() {
+		return nil
+	}
+	return q.own.extend(n)
+}
+
 func (q *qp) CommitWith(payload []byte, id uint32) {
 	q.sends++
 	q.own.addRef(&wire.Header{Op: wire.OpSend, Last: true, MSN: q.sends}, q.reserved, ref{b: payload, id: id, last: true, shared: q.shared(payload)})
@@ -198,6 +205,7 @@ func (q *qp) postRead(w *provider.Work) {
 	r := wire.ReadRequest{SinkSTag: localSTag, Size: uint32(len(w.Buf)), SourceSTag: w.Target.Key, SourceOffset: w.Target.Addr}
 	r.Append(q.own.reserve(wire.ReadRequestSize)[:0])
 	q.own.addReserved(&wire.Header{Op: wire.OpReadRequest, Last: true, MSN: q.readsOut}, wire.ReadRequestSize)
+	q.own.seal()
 }
 
 // cut takes the payload of the next frame off rest, and marks h if it is the last.
@@ -231,6 +239,7 @@ func (q *qp) Flush() bool {
 	if q.timer != nil {
 		q.tick()
 	}
+	q.own.seal()
 	q.released = q.own.tail
 	if q.long.active {
 		q.released = math.MaxUint64 // until frameLong knows where it ends

@@ -22,6 +22,7 @@ type stream struct {
 	edge       uint64 // the first position from head on that is between frames
 	buf        []byte // buf[off:] is unsent
 	off        int
+	open       int // the length of the last frame without its trailer, while it has no CRC and may grow
 	refs       fifo[ref]
 	small      []byte
 	large      *[]byte
@@ -48,9 +49,31 @@ func (s *stream) copied() int { return len(s.buf) - s.off }
 
 // grow makes room in the buffer for a frame with n bytes of payload.
 func (s *stream) grow(n int) {
+	if s.seal(); cap(s.buf)-len(s.buf) < n+frameRoom {
+		s.move(n + frameRoom)
+	}
+}
+
+// seal finishes the open frame, if there is one.
+func (s *stream) seal() {
+	if s.open > 0 && s.crc {
+		wire.Seal(0, s.buf[len(s.buf)-s.open-wire.TrailerSize(s.open):])
+	}
+	s.open = 0
+}
+
+// extend lengthens the open frame by n bytes, and returns its payload.
+func (s *stream) extend(n int) []byte {
 	if cap(s.buf)-len(s.buf) < n+frameRoom {
 		s.move(n + frameRoom)
 	}
+	before := len(s.buf)
+	start := before - s.open - wire.TrailerSize(s.open)
+	s.open += n
+	wire.SetLength(s.buf[start:], s.open)
+	s.buf = wire.AppendTrailer(s.buf[:start+s.open], s.open)
+	s.tail += uint64(len(s.buf) - before)
+	return s.buf[start+wire.UntaggedSize : start+s.open : start+s.open]
 }
 
 func (s *stream) move(n int) {
@@ -74,15 +97,12 @@ func (s *stream) reserve(n int) []byte {
 	return s.buf[at : at+n : at+n]
 }
 
-// addReserved queues a frame whose payload is the n bytes just reserved.
+// addReserved queues a frame whose payload is the n bytes just reserved, and leaves it open.
 func (s *stream) addReserved(h *wire.Header, n int) {
 	start := len(s.buf)
 	b := h.Append(s.buf, n)
 	b = wire.AppendTrailer(b[:len(b)+n], n)
-	if s.crc {
-		wire.Seal(0, b[start:])
-	}
-	s.buf = b
+	s.buf, s.open = b, wire.UntaggedSize+n
 	s.tail += uint64(len(b) - start)
 }
 
@@ -203,7 +223,7 @@ func (s *stream) discard() {
 		r := s.refs.pop()
 		giveBack(&r.kept)
 	}
-	s.head, s.edge = s.tail, s.tail
+	s.head, s.edge, s.open = s.tail, s.tail, 0
 	s.settle()
 }
 

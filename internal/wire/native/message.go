@@ -16,6 +16,9 @@ import (
 const maxSmall = provider.MinPacket - packet.HeaderSize - 8
 
 func (w *Wire) Put(tag uint64, b []byte) bool {
+	if w.join(tag, b) {
+		return true
+	}
 	typ, start := packet.Message, packet.HeaderSize
 	if tag != 0 {
 		typ, start = packet.Tagged, packet.HeaderSize+8
@@ -28,7 +31,9 @@ func (w *Wire) Put(tag uint64, b []byte) bool {
 		binary.LittleEndian.PutUint64(p[packet.HeaderSize:], tag)
 	}
 	copy(p[start:], b)
-	w.QP.Commit()
+	if w.QP.Commit(); w.Stream != nil && w.revision > 0 {
+		w.last.sent, w.last.tag, w.last.size = w.Sent+1, tag, len(p) // Charge follows
+	}
 	return true
 }
 
@@ -49,8 +54,7 @@ func (w *Wire) PutWhole(e work.Envelope, first []byte, more [][]byte) bool {
 		b = b[copy(b, next):]
 	}
 	w.QP.Commit()
-	w.Sent-- // Charge counts it
-	w.Charge(n)
+	w.Spend(n)
 	return true
 }
 

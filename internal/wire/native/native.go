@@ -70,6 +70,7 @@ type Wire struct {
 	blockedAt    int // one more than credit, if Blocked has been said since that changed
 
 	turns
+	runs
 	arriving
 	windowing
 	mapped
@@ -181,6 +182,7 @@ func (*Wire) Expects() bool { return true }
 func (w *Wire) Beat() {
 	w.Port.Beat()
 	w.control.Trim()
+	w.runs.trim()
 	for i := range w.served {
 		w.served[i].Trim()
 	}
@@ -198,7 +200,7 @@ func (w *Wire) End(cause error) {
 	w.Strays.Leave(w.unsettled())
 	w.Port.End(cause)
 	w.routing, w.mapped, w.turns, w.current, w.room = routing{}, mapped{}, turns{}, nil, nil
-	w.control = queue.Ring[packet.Packet]{}
+	w.control, w.runs = queue.Ring[packet.Packet]{}, runs{}
 }
 
 // abuse ends the connection because the peer broke the protocol.

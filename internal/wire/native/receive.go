@@ -14,7 +14,17 @@ import (
 // Progress pulls packets from the ring, if there is one. Any other queue pair delivers them.
 func (w *Wire) Progress() (provider.Activity, error) {
 	if w.Ring == nil {
-		did, err := w.QP.Poll()
+		did, err := provider.Activity(0), error(nil)
+		w.pollEnd = w.Arrived + 512
+		if len(w.unread.Rest) == 0 {
+			did, err = w.QP.Poll()
+		} else if did = provider.Moved; w.readRun() {
+			did, err = w.QP.Poll()
+			did |= provider.Moved
+		}
+		for err != nil && len(w.unread.Rest) > 0 && !w.Broken() {
+			w.readRun()
+		}
 		if did&provider.Heard != 0 && !w.telling && w.Stream != nil {
 			w.tellSoon()
 		}
@@ -37,8 +47,7 @@ func (w *Wire) Progress() (provider.Activity, error) {
 		} else if kind == ring.Packet {
 			w.Packet(b)
 		} else {
-			w.gotMessage(&inbox.Header{Envelope: work.Envelope{Tag: tag}}, b)
-			w.Arrived++
+			w.gotBare(tag, b)
 		}
 		w.Ring.Skip()
 		budget -= len(b) + 64
@@ -69,19 +78,22 @@ func (w *Wire) Packet(b []byte) bool {
 		w.abuse("it sent a packet that is too short")
 		return false
 	}
-	if w.count(&p); p.Type == packet.Message || p.Type == packet.Tagged {
+	switch w.count(&p); {
+	case p.Type != packet.Message && p.Type != packet.Tagged:
+		w.dispatch(&p, payload)
+		w.Arrived++
+	case p.Flags == 0:
+		w.gotBare(p.W[0], payload)
+	case p.Flags&packet.FlagRun != 0:
+		w.gotRun(&p, payload)
+	default:
 		var h inbox.Header
-		if h.Tag = p.W[0]; p.Flags != 0 {
-			payload, ok = w.open(&h, &p, p.W[0], payload)
-		}
-		if ok {
+		if payload, ok = w.open(&h, &p, p.W[0], payload); ok {
 			w.gotMessage(&h, payload)
 		}
-	} else {
-		w.dispatch(&p, payload)
+		w.Arrived++
 	}
-	w.Arrived++
-	return w.More()
+	return len(w.unread.Rest) == 0 && w.More()
 }
 
 func (w *Wire) dispatch(p *packet.Packet, payload []byte) {

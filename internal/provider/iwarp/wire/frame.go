@@ -39,6 +39,9 @@ func FrameSize(b []byte) int {
 	return n + TrailerSize(n)
 }
 
+// SetLength says that the frame which b begins has n bytes before its trailer.
+func SetLength(b []byte, n int) { be.PutUint16(b, uint16(n-LengthSize)) }
+
 // AppendTrailer appends the padding for a payload of n bytes, and a CRC of zero.
 func AppendTrailer(b []byte, n int) []byte {
 	b = be.AppendUint64(b, 0)
