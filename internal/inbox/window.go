@@ -1,7 +1,7 @@
 package inbox
 
 // WideWindow is what a sender on a long path may have waiting by default, once it has shown the need.
-// It is enough for the 4 MiB that Linux lets TCP have on its way, in messages of any size.
+// It is enough for the 4 MiB that Linux lets TCP have on its way, in messages from about 100 bytes up.
 const WideWindow = 16 << 20
 
 // widening is a Sender's part in a window that grows.

@@ -27,9 +27,17 @@ func (streamQP) Bulk() uint64                  { return 0 }
 func (streamQP) Retries() int                  { return 0 }
 func (streamQP) Reading() int                  { return 0 }
 func (streamQP) RetryEvery(time.Duration) bool { return false }
-func (streamQP) Extend(int) []byte             { return nil }
 func (streamQP) CloseWrite()                   {}
 func (streamQP) Reset()                        {}
+
+func (q streamQP) Extend(n int) []byte {
+	if len(q.out) == 0 {
+		return nil
+	}
+	last := &q.out[len(q.out)-1]
+	*last = append(*last, make([]byte, n)...)
+	return *last
+}
 
 var _ provider.Stream = streamQP{}
 
@@ -329,6 +337,7 @@ func FuzzRevision1(f *testing.F) {
 	f.Add([]byte{start, other | data, 1, 200, 10, 0, 0, 8, start, 1, 2, 250, 10, 0, 0, 0, head, 0, 2, 0, 0, 0, 0, 10, head, 0, 3, 0, 0, 0, 0, 10})
 	f.Add([]byte{byte(packet.Widen), 0, 0, 200, 0, 0, 0, 0, byte(packet.Credit), packet.FlagCrowded, 0, 9, 0, 0, 0, 0, byte(packet.Narrow), 0, 0, 200, 0, 0, 0, 0, byte(packet.Narrow), 0, 0, 250, 0, 0, 0, 0})
 	f.Add([]byte{byte(packet.Notice), other | packet.FlagList, 255, 1, 254, 8, 0, 8, byte(packet.Grant), 1, 1, 252, 128, 0, 0, 0, byte(packet.Refuse), 0, 1, 1, 0, 0, 0, 0})
+	f.Add([]byte{message, packet.FlagRun, 4, 0, 0, 0, 0, 20, message, own | packet.FlagRun, 0, 0, 0, 0, 0, 40})
 	f.Fuzz(func(t *testing.T, in []byte) {
 		c := newCaller(t)
 		defer c.end()

@@ -261,3 +261,35 @@ func TestLongMessagesCross(t *testing.T) {
 		e.same("the other way", got[1], msg)
 	})
 }
+
+// Over TCP such messages share packets, which a receive may leave at any one of them.
+func TestBurstsOfSmallMessagesWithChangingTags(t *testing.T) {
+	const burst, bursts = 702, 6
+	message := func(i int) (tag uint64, b []byte) {
+		return uint64(i / 3 % 3), pattern([]int{0, 1, 7, 64, 65, 3, 1000}[i%7], i)
+	}
+	each(t, func(e *env) {
+		c := e.couple()
+		cq := c.a.d.NewCQ()
+		buf := make([]byte, 1000)
+		for first := 0; first < burst*bursts; first += burst {
+			ops := make([]weft.Op, burst)
+			for i := range ops {
+				ops[i] = weft.Op{Kind: weft.OpSend, ID: uint64(i)}
+				ops[i].Tag, ops[i].Buf = message(first + i)
+			}
+			e.ok(errOf(c.toB.Post(cq, ops...)))
+			for j := range burst {
+				i := first + j
+				if first/burst%2 == 1 { // each three before the three that were sent ahead of them
+					i = first + j/6*6 + (j+3)%6
+				}
+				tag, want := message(i)
+				got, err := c.b.Recv(e.ctx, buf, weft.Match{Tag: tag})
+				e.ok(err)
+				e.same(fmt.Sprint("message ", i), buf[:got.N], want)
+			}
+			e.succeed(cq, burst)
+		}
+	})
+}

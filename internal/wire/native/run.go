@@ -13,9 +13,9 @@ type runs struct {
 		sent, tag uint64
 		size      int
 	}
-	unread packet.Run // of the peer's last, if the poll ended before it did
-	spare  []byte     // the room for that
-	pollEnd uint64 // Arrived, at which this poll leaves a run
+	unread  packet.Run // of the peer's last, if the poll ended before it did
+	spare   []byte     // the room for that
+	pollEnd uint64     // Arrived, at which this poll leaves a run
 }
 
 // join adds a message to the last packet, if that is Put's and has not been flushed.

@@ -53,6 +53,8 @@ var bugs = []bug{
 		"\t\ts.route(m, true)\n\tcase work.Discard:", "\t\ts.drop(m)\n\tcase work.Discard:"},
 	{"wide-heads-fill-the-window", "internal/wire/native/window.go", // unreceived long messages leave no room for a later tag
 		"\t\tneeds += w.window / 4\n", ""},
+	{"run-keeps-its-first-tag", "internal/wire/native/run.go", // the third of a run is compared with the first one's tag, and not the second's
+		"last.sent+1, tag, len(p)", "last.sent+1, last.tag, len(p)"},
 	{"slot-granted-while-lent", "frames/session.go", // a reconnection frees the frames that the program holds
 		"b.loan%2 == 0 && !slices.Contains(r.ready, b)", "!slices.Contains(r.ready, b)"},
 	{"missed-not-carried", "frames/session.go", // a replaced frame takes its count of losses with it
