@@ -41,7 +41,7 @@ func TestWireIsAsRecorded(t *testing.T) {
 		"flag persists": packet.FlagPersists, "flag persistent": packet.FlagPersistent, "first optional packet": int(packet.Optional),
 		"cost of a message": inbox.MessageCost, "requests under way": wire.MaxRequests, "least window": inbox.MinWindow, "flag source": packet.FlagSource,
 		"flag data": packet.FlagData, "flag request": packet.FlagRequest, "flag answer": packet.FlagAnswer, "flag crowded": packet.FlagCrowded, "flag list": packet.FlagList,
-		"flag arriving": packet.FlagArriving, "right read": int(memory.Read), "right write": int(memory.Write), "right atomic": int(memory.Atomic), "right flush": int(memory.Flush),
+		"flag run": packet.FlagRun, "longest run": packet.MaxRun, "flag arriving": packet.FlagArriving, "right read": int(memory.Read), "right write": int(memory.Write), "right atomic": int(memory.Atomic), "right flush": int(memory.Flush),
 		"verdict done": int(memory.OK), "verdict closed": int(memory.Closed), "verdict unknown-key": int(memory.BadKey),
 		"verdict no-right": int(memory.NoRight), "verdict out-of-bounds": int(memory.OutOfBounds), "verdict volatile": int(memory.Volatile),
 		"verdict sync-failed": int(memory.SyncFailed), "verdict misaligned": int(memory.Misaligned),

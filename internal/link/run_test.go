@@ -77,3 +77,24 @@ func TestSenselessRunsEndTheLink(t *testing.T) {
 		})
 	}
 }
+
+// No event tells of what the provider has already read.
+func TestWhatIsBehindARunIsNotForgotten(t *testing.T) {
+	for _, n := range []int{513, 1023, 1024, 1025} {
+		c := newCaller(t)
+		c.widened()
+		c.exchange()
+		c.with(func() {
+			c.qp.in = append(c.qp.in, runOf(n), runOf(1))
+			_, _ = c.wire.Progress()
+			for len(c.qp.in) > 0 {
+				if !c.wire.Pending() {
+					t.Errorf("after a run of %d, nothing is pending", n)
+				}
+				_, _ = c.wire.Progress()
+			}
+		})
+		must(t, c.cause())
+		c.end()
+	}
+}

@@ -14,17 +14,7 @@ import (
 // Progress pulls packets from the ring, if there is one. Any other queue pair delivers them.
 func (w *Wire) Progress() (provider.Activity, error) {
 	if w.Ring == nil {
-		did, err := provider.Activity(0), error(nil)
-		w.pollEnd = w.Arrived + 512
-		if len(w.unread.Rest) == 0 {
-			did, err = w.QP.Poll()
-		} else if did = provider.Moved; w.readRun() {
-			did, err = w.QP.Poll()
-			did |= provider.Moved
-		}
-		for err != nil && len(w.unread.Rest) > 0 && !w.Broken() {
-			w.readRun()
-		}
+		did, err := w.poll()
 		if did&provider.Heard != 0 && !w.telling && w.Stream != nil {
 			w.tellSoon()
 		}
@@ -93,7 +83,7 @@ func (w *Wire) Packet(b []byte) bool {
 		}
 		w.Arrived++
 	}
-	return len(w.unread.Rest) == 0 && w.More()
+	return !w.behind && w.More()
 }
 
 func (w *Wire) dispatch(p *packet.Packet, payload []byte) {

@@ -3,8 +3,13 @@ package native
 import (
 	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/work"
 )
+
+// pollRuns is the number of messages after which a poll leaves a run. A progress goroutine that
+// has woken a receiver would otherwise copy thousands aside while that waits for the lock.
+const pollRuns = 512
 
 // On a stream, small messages that would share a flush share a packet, a run. That saves each
 // a frame's 30 bytes, and its checksum. They still count as packets of their own.
@@ -16,6 +21,7 @@ type runs struct {
 	unread  packet.Run // of the peer's last, if the poll ended before it did
 	spare   []byte     // the room for that
 	pollEnd uint64     // Arrived, at which this poll leaves a run
+	behind  bool       // one has, and the provider has not been polled since: no event tells of what it holds
 }
 
 // join adds a message to the last packet, if that is Put's and has not been flushed.
@@ -35,7 +41,7 @@ func (w *Wire) join(tag uint64, b []byte) bool {
 }
 
 func (w *Wire) gotRun(p *packet.Packet, payload []byte) {
-	if p.Flags != packet.FlagRun || w.Stream == nil || len(payload) > packet.MaxRun || uint64(p.ID) > uint64(len(payload)) {
+	if p.Flags != packet.FlagRun || w.Stream == nil || p.Size()+len(payload) > packet.MaxRun || uint64(p.ID) > uint64(len(payload)) {
 		w.abuse("it sent a run of messages that makes no sense")
 		return
 	}
@@ -45,7 +51,7 @@ func (w *Wire) gotRun(p *packet.Packet, payload []byte) {
 		w.readRun()
 	}
 	w.spare = append(w.spare[:0], w.unread.Rest...)
-	w.unread.Rest = w.spare
+	w.unread.Rest, w.behind = w.spare, len(w.spare) > 0
 }
 
 // readRun delivers at least one of the unread messages, if there are any, and reports whether the poll may go on.
@@ -69,12 +75,27 @@ func (w *Wire) gotBare(tag uint64, b []byte) {
 	w.Arrived++
 }
 
+// poll is the queue pair's Poll, after what is left of a run.
+func (w *Wire) poll() (did provider.Activity, err error) {
+	if w.pollEnd = w.Arrived + pollRuns; w.behind {
+		if did = provider.Moved; !w.readRun() {
+			return did, nil
+		}
+		w.behind = false
+	}
+	more, err := w.QP.Poll()
+	for err != nil && len(w.unread.Rest) > 0 && !w.Broken() {
+		w.readRun()
+	}
+	return did | more, err
+}
+
 // goOn is More for a poll that has a limit.
 func (w *Wire) goOn() bool { return w.More() && w.Arrived < w.pollEnd }
 
-func (w *Wire) Pending() bool { return len(w.unread.Rest) > 0 || w.Port.Pending() }
+func (w *Wire) Pending() bool { return w.behind || w.Port.Pending() }
 
-func (w *Wire) Arm() bool { return len(w.unread.Rest) == 0 && w.Port.Arm() }
+func (w *Wire) Arm() bool { return !w.behind && w.Port.Arm() }
 
 func (r *runs) trim() {
 	if len(r.unread.Rest) == 0 {
