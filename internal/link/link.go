@@ -128,6 +128,12 @@ func (l *link) unconfirmed() error {
 	return nil
 }
 
+// spent reports whether a link has ended, or its peer has closed and it can lose nothing that a later operation would overtake.
+func (l *link) spent() bool {
+	p := l.port
+	return l.state.ended() || l.state == answering && !p.Busy() && !p.Wary && p.Lost() == nil
+}
+
 func (l *link) PeerClosed() {
 	if l.state == open {
 		l.refuse(answering, errs.ErrPeerClosed)

@@ -74,7 +74,7 @@ func (p *Peer) use(k work.Kind) (l *link, err error) {
 // borrow returns an alias's link to a learned peer that has none open, or a loss on one. Its own
 // address may lead nowhere.
 func (p *Peer) borrow() (*link, error) {
-	if p.named || p.link != nil && !p.link.state.ended() {
+	if p.named || p.link != nil && !p.link.spent() {
 		return nil, nil
 	}
 	for _, a := range p.aliases {

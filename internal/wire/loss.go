@@ -126,7 +126,7 @@ func (p *Port) loseUnconfirmed() {
 	}
 }
 
-// Lost returns, once the connection has ended, why something that was sent is not known to
+// Lost returns, once the connection has ended or the peer has closed, why something that was sent is not known to
 // have arrived, or nil.
 func (p *Port) Lost() error {
 	if p.Dropped != nil {
