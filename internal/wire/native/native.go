@@ -182,7 +182,7 @@ func (*Wire) Expects() bool { return true }
 func (w *Wire) Beat() {
 	w.Port.Beat()
 	w.control.Trim()
-	w.runs.trim()
+	w.trimRuns()
 	for i := range w.served {
 		w.served[i].Trim()
 	}

@@ -97,7 +97,7 @@ func (w *Wire) Pending() bool { return w.behind || w.Port.Pending() }
 
 func (w *Wire) Arm() bool { return !w.behind && w.Port.Arm() }
 
-func (r *runs) trim() {
+func (r *runs) trimRuns() {
 	if len(r.unread.Rest) == 0 {
 		r.unread.Rest, r.spare = nil, nil
 	}
