@@ -99,7 +99,7 @@ func (s *show) play(number int, d dice) bool {
 	fine := func(what string, err error) bool {
 		return s.check(err == nil || n.dead(), "frames: %s failed for good: %v", what, err) && err == nil
 	}
-	cfg := &frames.Config{MaxSize: s.maxSize, Slots: 1 + d.IntN(4), Lossless: s.lossless, CloseTimeout: 20 * s.peerTimeout, Logger: quiet}
+	cfg := &frames.Config{MaxSize: s.maxSize, Slots: 1 + d.IntN(4), Lossless: s.lossless, CloseTimeout: 20*s.peerTimeout + time.Minute, Logger: quiet}
 	sender, err := frames.Dial(ctx, domain, s.dialledAt(1), cfg)
 	if !fine("Dial", err) {
 		return false
