@@ -71,8 +71,8 @@ func (l *link) access(ctx context.Context, k work.Kind, b []byte, far *packet.Re
 }
 
 func (l *link) accessNow(k work.Kind, b []byte, far *packet.Remote, off int64) bool {
-	return l.port.Ring != nil && (k == work.Read || k == work.Write && !far.Counted) && far.Domain == l.port.PeerID && far.Access&k.Needs() != 0 &&
-		far.Holds(off, int64(len(b))) && !memory.Stale(b) && l.wire.AccessNow(k, b, far.Key, far.Base, uint64(off))
+	return l.port.Ring != nil && (k == work.Read || k == work.Write && !far.Counted) && far.Allows(l.port.PeerID, k.Needs(), off, len(b)) &&
+		!memory.Stale(b) && l.wire.AccessNow(k, b, far.Key, far.Base, uint64(off))
 }
 
 func (l *link) wait(ctx context.Context, r *work.Request) work.Completion {
@@ -260,7 +260,7 @@ func (l *link) postShort(m *work.Member, r *work.Request) bool {
 	switch {
 	case r.Kind != work.Write && r.Kind != work.Read, n == 0, n > wire.MaxShort, r.Fence, !l.worker.usual(r), far.Counted,
 		p.InTheWay&wire.Ending != 0, !p.Fresh.Empty(), p.Posted(r.Kind) >= QueueDepth,
-		far.Domain != p.PeerID, far.Access&r.Kind.Needs() == 0, !far.Holds(r.Offset, int64(n)), memory.Stale(r.Buf),
+		!far.Allows(p.PeerID, r.Kind.Needs(), r.Offset, n), memory.Stale(r.Buf),
 		r.Kind == work.Read && !l.wire.Passes(n):
 		return false
 	}

@@ -50,6 +50,11 @@ func (r *Remote) Holds(off, n int64) bool {
 	return off >= 0 && off <= r.Len && n >= 0 && n <= r.Len-off
 }
 
+// Allows reports whether the region is a domain's, grants a right and holds the n bytes at off.
+func (r *Remote) Allows(domain uint64, need memory.Access, off int64, n int) bool {
+	return r.Domain == domain && r.Access&need != 0 && r.Holds(off, int64(n))
+}
+
 // Raw returns the address and key by which a foreign peer of an adapter names r.
 func (r *Remote) Raw(a Adapter) (addr uint64, key uint32, ok bool) {
 	switch {
