@@ -28,23 +28,35 @@ func judge(sum *time.Duration, last time.Duration) trip {
 
 // timeTrips reports whether the path is long. The dialer gives the round trip of the hellos.
 func (g *greeting) timeTrips(ctx context.Context, last time.Duration) (far bool, err error) {
-	for sum, n := time.Duration(0), time.Duration(0); n <= enoughTrips/farTrip; n++ {
+	if !g.dialer {
+		return g.echoTrips(ctx)
+	}
+	for sum := time.Duration(0); ; {
 		start, mine := time.Now(), judge(&sum, last)
-		if g.dialer {
-			if err := g.talk.send(ctx, step{Trip: &mine}); err != nil || !mine.Again {
-				return mine.Far, err
-			}
+		if err := g.talk.send(ctx, step{Trip: &mine}); err != nil || !mine.Again {
+			return mine.Far, err
+		} else if _, err := g.nextTrip(ctx); err != nil {
+			return false, err
 		}
-		theirs, err := expect(ctx, g.talk, func(s *step) *trip { return s.Trip })
-		if last = time.Since(start); err == nil && !g.dialer {
-			if !theirs.Again {
-				return theirs.Far, nil
-			}
-			err = g.talk.send(ctx, step{Trip: theirs})
-		}
+		last = time.Since(start)
+	}
+}
+
+// echoTrips is the listener's part, for as many trips as judge can ask for.
+func (g *greeting) echoTrips(ctx context.Context) (far bool, err error) {
+	for range enoughTrips/farTrip + 1 {
+		theirs, err := g.nextTrip(ctx)
 		if err != nil {
+			return false, err
+		} else if !theirs.Again {
+			return theirs.Far, nil
+		} else if err := g.talk.send(ctx, step{Trip: theirs}); err != nil {
 			return false, err
 		}
 	}
 	return false, errHandshake
+}
+
+func (g *greeting) nextTrip(ctx context.Context) (*trip, error) {
+	return expect(ctx, g.talk, func(s *step) *trip { return s.Trip })
 }
