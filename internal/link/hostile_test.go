@@ -144,13 +144,19 @@ func TestBrokenProtocolEndsTheLink(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			v := newVictim(t)
 			defer v.end()
-			for _, p := range script {
-				must(t, v.cause())
-				v.feed(p, 4)
-			}
-			v.wantBroken(t)
+			v.breaksAtLast(t, script, 4)
 		})
 	}
+}
+
+// breaksAtLast feeds packets with a payload of n bytes, of which the last must end the link and no other.
+func (v *victim) breaksAtLast(t *testing.T, script []packet.Packet, n int) {
+	t.Helper()
+	for _, p := range script {
+		must(t, v.cause())
+		v.feed(p, n)
+	}
+	v.wantBroken(t)
 }
 
 func TestOptionalPacketsAreSkipped(t *testing.T) {

@@ -211,11 +211,7 @@ func TestBrokenHeadsAndWindowsEndTheLink(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newCaller(t)
 			defer c.end()
-			for _, p := range script {
-				must(t, c.cause())
-				c.feed(p, 4)
-			}
-			c.wantBroken(t)
+			c.breaksAtLast(t, script, 4)
 		})
 	}
 }
@@ -236,11 +232,7 @@ func TestAWideWindowIsHeldToItsSize(t *testing.T) {
 			if got := c.widened(); got != more {
 				t.Fatalf("the window grew by %d", got)
 			}
-			for _, p := range script {
-				must(t, c.cause())
-				c.feed(p, 0)
-			}
-			c.wantBroken(t)
+			c.breaksAtLast(t, script, 0)
 		})
 	}
 }
