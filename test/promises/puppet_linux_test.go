@@ -258,7 +258,7 @@ func traffic(ctx context.Context, c *weft.Conn, seed int, regions []weft.RemoteR
 
 // scribble keeps changing bytes of this process's half of its one connection, as
 // a stray pointer would. It favours the start, where the indices and the first
-// records are.
+// records are. Few bytes are in use at any moment, so it goes faster and faster.
 func scribble(seed int) error {
 	all, err := sharedMappings(os.Getpid())
 	if err != nil {
@@ -276,15 +276,21 @@ func scribble(seed int) error {
 		return err
 	}
 	rng := rand.New(rand.NewPCG(uint64(seed), 0))
-	repeat(func() error {
-		at := rng.Int64N(halves[0].size>>rng.IntN(4)-128) &^ 63
-		if rng.IntN(300) == 0 {
-			at = rng.Int64N(3) * 64
+	go func() {
+		for burst := 1; ; burst++ {
+			if all, _ := sharedMappings(os.Getpid()); !slices.Contains(all, halves[0]) {
+				return // the connection has ended
+			}
+			for range burst {
+				at := rng.Int64N(halves[0].size>>rng.IntN(8)-128)&^63 + rng.Int64N(40)
+				if rng.IntN(3000) == 0 {
+					at = rng.Int64N(4)*128 + rng.Int64N(8)
+				}
+				if _, err := mem.WriteAt([]byte{byte(rng.Uint32())}, halves[0].start+at); err != nil {
+					return
+				}
+			}
 		}
-		if all, _ := sharedMappings(os.Getpid()); !slices.Contains(all, halves[0]) {
-			return errors.New("the connection has ended")
-		}
-		return errOf(mem.WriteAt([]byte{byte(rng.Uint32())}, halves[0].start+at+rng.Int64N(40)))
-	})
+	}()
 	return nil
 }
