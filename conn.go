@@ -77,7 +77,7 @@ func (c *Conn) Send(ctx context.Context, msg []byte) error { return c.l.Send(ctx
 // message's start, and Recv returns the true length with ErrTruncated. After the
 // last message of a peer that has closed, the error is io.EOF.
 func (c *Conn) Recv(ctx context.Context, buf []byte) (int, error) {
-	s, _, err := c.l.Recv(ctx, buf, nil, 0, 0)
+	s, err := c.l.Recv(ctx, buf, nil, 0, 0)
 	return s.N, err
 }
 

@@ -81,14 +81,11 @@ type Match struct {
 	Ignore uint64 // the bits of the tag that need not match
 }
 
-// Status describes a received message.
+// Status describes a received message. To get its word of data too, receive by Do or Post.
 type Status struct {
 	From *Peer
 	Tag  uint64
 	N    int // its length; with ErrTruncated, the true one
-	// Data is the word that came with it, if HasData is set.
-	Data    uint64
-	HasData bool
 	// Ref is not zero if the message is the request of a call. Give it to From.Answer.
 	Ref Ref
 }
@@ -137,15 +134,14 @@ func (e *Endpoint) Peer(addr string) (*Peer, error) {
 // matches.
 func (e *Endpoint) Recv(ctx context.Context, buf []byte, m Match) (s Status, err error) {
 	// This is inner written out, and the return is bare, so that the compiler inlines it.
-	*(*link.Gist)(unsafe.Pointer(&s)), *(*link.Extras)(unsafe.Pointer(&s.Data)), err = e.e.Recv(ctx, buf, (*link.Peer)(unsafe.Pointer(m.From)), m.Tag, m.Ignore)
+	*(*link.Status)(unsafe.Pointer(&s)), err = e.e.Recv(ctx, buf, (*link.Peer)(unsafe.Pointer(m.From)), m.Tag, m.Ignore)
 	return
 }
 
 // RecvFunc is Recv into the buffer that buf returns, as in Conn.RecvFunc.
 func (e *Endpoint) RecvFunc(ctx context.Context, buf func(size int) []byte, m Match) (Status, error) {
 	r := e.e.RecvFunc(ctx, buf, m.From.inner(), m.Tag, m.Ignore)
-	s := link.StatusOf(&r)
-	return *(*Status)(unsafe.Pointer(&s)), r.Err
+	return Status{peerOf(link.PeerOf(r.From)), r.Tag, r.N, Ref{r.Ref}}, r.Err
 }
 
 // WaitNotice returns the next notice from any peer, as Conn.WaitNotice does.

@@ -84,6 +84,9 @@ func ExampleDomain_Endpoint_libfabric() {
 	check(err)
 	st, err := ep.Recv(ctx, buf, weft.Match{Tag: 7}) // from its fi_tsend
 	check(err)
+	c, err := ep.Do(ctx, weft.Op{Kind: weft.OpRecv, Tag: 7, Buf: buf}) // c.HasData, c.Data
+	check(err)
+	fmt.Println(c.HasData, c.Data)
 
 	far := weft.NewRemoteRegion(addr, key, n, weft.RemoteRead|weft.RemoteWrite) // its address and fi_mr_key
 	err = peer.Write(ctx, data, far, 0)

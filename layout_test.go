@@ -3,7 +3,6 @@ package weft
 import (
 	"reflect"
 	"testing"
-	"unsafe"
 
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/work"
@@ -11,7 +10,7 @@ import (
 
 // The engine reads operations and writes completions in the caller's memory.
 func TestLayoutsMatchTheEngines(t *testing.T) {
-	for _, pair := range [][2]any{{Completion{}, work.Completion{}}, {Op{}, work.Request{}}, {Block{}, work.Block{}}} {
+	for _, pair := range [][2]any{{Completion{}, work.Completion{}}, {Op{}, work.Request{}}, {Block{}, work.Block{}}, {Status{}, link.Status{}}} {
 		a, b := reflect.TypeOf(pair[0]), reflect.TypeOf(pair[1])
 		if a.NumField() != b.NumField() || a.Size() != b.Size() {
 			t.Fatalf("%v and %v differ in size", a, b)
@@ -22,11 +21,6 @@ func TestLayoutsMatchTheEngines(t *testing.T) {
 				t.Errorf("%v has %+v where %v has %+v", a, f, b, g)
 			}
 		}
-	}
-	c := work.Completion{From: &new(link.Peer).Peer, Tag: 1, N: 2, Data: 3, HasData: true, Ref: work.RefOf(0x060504030201)}
-	s, want := link.StatusOf(&c), Status{peerOf(link.PeerOf(c.From)), 1, 2, 3, true, Ref{c.Ref}}
-	if got := *(*Status)(unsafe.Pointer(&s)); got != want || unsafe.Sizeof(s) != unsafe.Sizeof(want) || unsafe.Offsetof(s.Extras) != unsafe.Offsetof(want.Data) {
-		t.Errorf("the engine's status reads as %+v, want %+v", got, want)
 	}
 	if f := reflect.TypeFor[link.Peer]().Field(0); f.Type != reflect.TypeFor[work.Peer]() {
 		t.Errorf("a peer starts with %+v", f)

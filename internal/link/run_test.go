@@ -46,11 +46,11 @@ func TestARunOutlastsItsConnection(t *testing.T) {
 	c.with(func() { c.qp.in, c.qp.err = append(c.qp.in, runOf(n)), io.EOF })
 	b := make([]byte, 2)
 	for i := range n {
-		if _, _, err := c.c.Recv(context.Background(), b, nil, 0, 0); err != nil || int(b[0]) != i {
+		if _, err := c.c.Recv(context.Background(), b, nil, 0, 0); err != nil || int(b[0]) != i {
 			t.Fatalf("message %d came as %x, %v", i, b, err)
 		}
 	}
-	if got, _, err := c.c.Recv(context.Background(), b, nil, 0, 0); err == nil {
+	if got, err := c.c.Recv(context.Background(), b, nil, 0, 0); err == nil {
 		t.Errorf("one more came: %+v", got)
 	}
 }

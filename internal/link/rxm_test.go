@@ -200,7 +200,7 @@ func TestRxmPausesAPeerWithoutCredits(t *testing.T) {
 		}
 	}
 	for range n {
-		if _, _, err := v.e.Recv(t.Context(), make([]byte, 200), nil, untagged, 0); err != nil {
+		if _, err := v.e.Recv(t.Context(), make([]byte, 200), nil, untagged, 0); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -119,9 +119,18 @@ func (w *worker) direct(from *Peer) *link {
 	return nil
 }
 
+// Status describes a received message. Package weft's is laid out alike. With no more
+// than four fields and 32 bytes it stays in registers.
+type Status struct {
+	From *Peer
+	Tag  uint64
+	N    int
+	Ref  work.Ref
+}
+
 // Recv receives the next message that fits a tag, from a peer or if that is nil from anyone.
 // It needs no record for as long as it is first in line, and keeps the lock.
-func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uint64) (Gist, Extras, error) {
+func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uint64) (Status, error) {
 	err := ctx.Err()
 	w.engine.Lock()
 	l, spun := w.direct(from), false
@@ -142,12 +151,11 @@ func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uin
 				l.port.Source.Settle()
 			}
 			w.engine.Unlock()
-			return Gist{l.home, got, n}, Extras{}, nil
+			return Status{From: l.home, Tag: got, N: n}, nil
 		}
 	}
 	c := w.await(ctx, b, from, tag, ignore, spun)
-	s := StatusOf(&c)
-	return s.Gist, s.Extras, c.Err
+	return Status{PeerOf(c.From), c.Tag, c.N, c.Ref}, c.Err
 }
 
 // await is Recv with a record, which does not spin if it has already.

@@ -164,7 +164,7 @@ func (e *end) message(sends bool, tag uint64, n int) {
 	}
 	got, err := e.endpoint.Recv(e.ctx, e.in, weft.Match{From: e.peer, Tag: tag})
 	must(err)
-	check(got.Tag == tag && !got.HasData && bytes.Equal(e.in[:got.N], want), "message %d, of %d bytes and tag %#x, is wrong: %+v", e.seed, n, tag, got)
+	check(got.Tag == tag && bytes.Equal(e.in[:got.N], want), "message %d, of %d bytes and tag %#x, is wrong: %+v", e.seed, n, tag, got)
 }
 
 func (e *end) step(sends bool) { e.message(sends, weft.Untagged, 1) }
@@ -228,9 +228,9 @@ func (e *end) plainWord(sends bool) {
 		e.do(weft.Op{Kind: weft.OpSend, Tag: tag, Data: messageData})
 		return
 	}
-	got, err := e.endpoint.Recv(e.ctx, nil, weft.Match{Tag: tag})
+	got, err := e.endpoint.Do(e.ctx, weft.Op{Kind: weft.OpRecv, Tag: tag})
 	must(err)
-	check(got == weft.Status{From: e.peer, Tag: tag, Data: messageData, HasData: true}, "the status is %+v", got)
+	check(got.From == e.peer && got.Tag == tag && got.N == 0 && got.HasData && got.Data == messageData, "the completion is %+v", got)
 }
 
 func (e *end) do(op weft.Op) weft.Completion {
