@@ -162,9 +162,8 @@ func (e *end) message(sends bool, tag uint64, n int) {
 		must(e.peer.Send(e.ctx, tag, want))
 		return
 	}
-	got, err := e.endpoint.Recv(e.ctx, e.in, weft.Match{From: e.peer, Tag: tag})
-	must(err)
-	check(got.Tag == tag && bytes.Equal(e.in[:got.N], want), "message %d, of %d bytes and tag %#x, is wrong: %+v", e.seed, n, tag, got)
+	got := e.do(weft.Op{Kind: weft.OpRecv, Buf: e.in, Tag: tag})
+	check(got.Tag == tag && !got.HasData && bytes.Equal(e.in[:got.N], want), "message %d, of %d bytes and tag %#x, is wrong: %+v", e.seed, n, tag, got)
 }
 
 func (e *end) step(sends bool) { e.message(sends, weft.Untagged, 1) }
