@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/allocs"
 )
 
 const small = 5000
@@ -403,10 +404,7 @@ func TestNoAllocations(t *testing.T) {
 				e.check(err)
 				f.Release()
 			}
-			for range 300 {
-				frame()
-			}
-			if n := testing.AllocsPerRun(300, frame); n != 0 {
+			if n := allocs.Steady(300, frame); n != 0 {
 				e.Errorf("lossless %v: %v allocations a frame", lossless, n)
 			}
 		}

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/allocs"
 	"github.com/weft/weft/internal/race"
 	"github.com/weft/weft/test/lab"
 )
@@ -442,10 +443,7 @@ func TestWriteDurableAllocatesNothing(t *testing.T) {
 	eachRoute(t, func(w route) {
 		r, p, ctx := w.to(mapped(w, tempFile(w), 1<<16)), pattern(1024, 5), w.Context()
 		write := func() { check(w.T, r.writeFlush(ctx, piece{p, 100}, piece{p, 5000})) }
-		for range 10 {
-			write()
-		}
-		if n := testing.AllocsPerRun(50, write); n != 0 {
+		if n := allocs.Steady(50, write); n != 0 {
 			w.Errorf("%v allocations, counting the server's", n)
 		}
 	})

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/nettest"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/allocs"
 )
 
 func TestConn(t *testing.T) {
@@ -302,13 +303,7 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 				}
 			}
 			round := func() { turn(a, b); turn(b, a) }
-			// The fewest counts, since buffers grow at first.
-			fewest := testing.AllocsPerRun(20, round)
-			for range 10 {
-				if fewest > 0 {
-					fewest = min(fewest, testing.AllocsPerRun(20, round))
-				}
-			}
+			fewest := allocs.Steady(20, round)
 			e.ok(err)
 			if fewest > 0 && (!raceDetector || size < firstPiece) { // under it, pools drop what they are given
 				e.Errorf("a round trip of %d bytes allocates %v times", size, fewest)

@@ -2,11 +2,15 @@
 
 package wait
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/weft/weft/internal/allocs"
+)
 
 func TestDataPathCallsDoNotAllocate(t *testing.T) {
 	ch := make(chan struct{}, 1)
-	if n := testing.AllocsPerRun(50, func() { Soon(ch); Now(); Yield(); <-ch }); n != 0 {
+	if n := allocs.Steady(50, func() { Soon(ch); Now(); Yield(); <-ch }); n != 0 {
 		t.Errorf("%v allocations", n)
 	}
 }

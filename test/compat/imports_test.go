@@ -29,7 +29,7 @@ var layers = [][]string{
 	{"internal/memory", "internal/provider/ring", "internal/queue"},
 	{"internal/wait", "internal/errs"},
 	{clock + "$"},
-	{"internal/race"},
+	{"internal/race", "internal/allocs"},
 }
 
 // clock is the one internal package that every layer above it may import.

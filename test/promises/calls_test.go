@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/allocs"
 )
 
 // request receives the next one.
@@ -226,8 +227,7 @@ func TestCallsAndListsAllocateNothing(t *testing.T) {
 			e.must(errOf(p.a.Do(e.ctx, weft.Op{Kind: weft.OpWriteNotify, Level: weft.Delivered, Blocks: blocks})))
 			e.must(errOf(p.b.WaitNotice(e.ctx)))
 		}
-		testing.AllocsPerRun(20, step) // to reach the steady state
-		if n := testing.AllocsPerRun(20, step); n != 0 {
+		if n := allocs.Steady(20, step); n != 0 {
 			e.Errorf("%v allocations", n)
 		}
 	})

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/allocs"
 	"github.com/weft/weft/test/lab"
 )
 
@@ -152,9 +153,7 @@ func TestDataPathAllocatesNothing(t *testing.T) {
 					e.must(errOf(p.a.CompareSwap(e.ctx, r, 0, 1, 2)))
 				},
 			} {
-				runs := scale(50, 10)
-				testing.AllocsPerRun(runs, step) // to reach the steady state
-				if n := testing.AllocsPerRun(runs, step); n != 0 {
+				if n := allocs.Steady(scale(50, 10), step); n != 0 {
 					e.Errorf("%s of %d bytes: %v allocations", name, size, n)
 				}
 			}

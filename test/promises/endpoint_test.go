@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/allocs"
 )
 
 // What an Endpoint and its peers can do.
@@ -316,9 +317,7 @@ func TestEndpointAllocatesNothing(t *testing.T) {
 				e.must(r.WaitWrites(e.ctx, writes))
 			},
 		} {
-			runs := scale(50, 10)
-			testing.AllocsPerRun(runs, step) // to reach the steady state
-			if n := testing.AllocsPerRun(runs, step); n != 0 {
+			if n := allocs.Steady(scale(50, 10), step); n != 0 {
 				e.Errorf("%s: %v allocations", name, n)
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/allocs"
 )
 
 // Promise 13: a flush never does less than it says.
@@ -348,9 +349,7 @@ func TestFlushAllocatesNothing(t *testing.T) {
 			e.must(p.a.Flush(e.ctx, r, 0, 64, weft.Delivered))
 			e.must(p.a.Flush(e.ctx, r, 0, 64, weft.Persistent))
 		}
-		runs := scale(50, 10)
-		testing.AllocsPerRun(runs, step) // to reach the steady state
-		if n := testing.AllocsPerRun(runs, step); n != 0 {
+		if n := allocs.Steady(scale(50, 10), step); n != 0 {
 			e.Errorf("%v allocations", n)
 		}
 	})

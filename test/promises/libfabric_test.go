@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/allocs"
 	"github.com/weft/weft/internal/provider/simulated"
 	"github.com/weft/weft/test/lab"
 )
@@ -415,8 +416,7 @@ func TestRxmAllocatesNothing(t *testing.T) {
 			e.must(errOf(c.b.Recv(e.ctx, buf, weft.Match{Tag: 1})))
 			e.must(errOf(c.toB.FetchAdd(e.ctx, r, 0, 1)))
 		}
-		testing.AllocsPerRun(100, step) // to reach the steady state
-		if n := testing.AllocsPerRun(100, step); n != 0 {
+		if n := allocs.Steady(100, step); n != 0 {
 			e.Errorf("%v allocations", n)
 		}
 	})

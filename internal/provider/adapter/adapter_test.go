@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/weft/weft/internal/allocs"
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
@@ -512,7 +513,7 @@ func TestNoAllocations(t *testing.T) {
 	b.discard = true
 	_, target := b.target(t, maxTransfer)
 	bufs := [][]byte{make([]byte, 8), make([]byte, minRegister-1), make([]byte, minRegister), a.region(4096, 0).Buf}
-	if n := testing.AllocsPerRun(50, func() {
+	if n := allocs.Steady(50, func() {
 		for _, buf := range bufs {
 			a.do(t, provider.Work{Kind: provider.Write, Buf: buf, Target: target})
 			a.do(t, provider.Work{Kind: provider.Read, Buf: buf, Target: target})

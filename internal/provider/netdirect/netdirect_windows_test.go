@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weft/weft/internal/allocs"
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
@@ -130,7 +131,7 @@ func TestRegisteringAllocatesNothing(t *testing.T) {
 	}
 	defer p.Close()
 	d, buf := p.(*netdirect).devices[0], make([]byte, 1<<20)
-	if n := testing.AllocsPerRun(50, func() {
+	if n := allocs.Steady(50, func() {
 		keys, err := d.Register(buf, adapter.ReadSink)
 		if err != nil {
 			t.Fatal(err)

@@ -6,9 +6,9 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
-	"testing"
 	"time"
 
+	"github.com/weft/weft/internal/allocs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
 )
@@ -118,10 +118,7 @@ func allocations(p *pair) {
 			p.drain(e)
 		}
 	}
-	for range 20 {
-		round()
-	}
-	if n := testing.AllocsPerRun(repeats(100), round); n != 0 {
+	if n := allocs.Steady(repeats(100), round); n != 0 {
 		p.Errorf("%v allocations in a round of packets, writes and reads", n)
 	}
 }
