@@ -213,13 +213,25 @@ func TestClosedConnectionsLeaveNothingInTheirDomain(t *testing.T) {
 			e.ok(errors.Join(a.Close(), b.Close()))
 		}
 		cycle()
-		goroutines, handles, heap := goleak.IgnoreCurrent(), openHandles(), liveHeap()
-		for range scale(100, 8) {
-			cycle()
+		e.leavesNothing(scale(100, 8), func(int) { cycle() })
+	})
+}
+
+// leavesNothing checks that n cycles leave no goroutines, descriptors or heap. A leak grows in
+// every round. The last connection may linger for a moment, so one round that grows proves nothing.
+func (e *env) leavesNothing(n int, cycle func(i int)) {
+	e.Helper()
+	goroutines, handles := goleak.IgnoreCurrent(), openHandles()
+	grown := heapNoise + 1
+	for round := 0; round < 4 && grown > heapNoise; round++ {
+		heap := liveHeap()
+		for i := range n {
+			cycle(i)
 		}
 		e.ok(goleak.Find(goroutines))
-		if moreHandles, moreHeap := openHandles()-handles, liveHeap()-heap; moreHandles > 2 || moreHeap > heapNoise {
-			e.Errorf("%d more descriptors and %d more bytes of heap", moreHandles, moreHeap)
-		}
-	})
+		grown = liveHeap() - heap
+	}
+	if more := openHandles() - handles; more > 2 || grown > heapNoise {
+		e.Errorf("%d more descriptors and %d more bytes of heap", more, grown)
+	}
 }

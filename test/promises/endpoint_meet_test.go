@@ -327,14 +327,7 @@ func TestEndpointsLeakNothing(t *testing.T) {
 			e.ok(errOf(server.WaitNotice(e.ctx)))
 		}
 		cycle(0)
-		goroutines, handles, heap := goleak.IgnoreCurrent(), openHandles(), liveHeap()
-		for i := range scale(100, 10) {
-			cycle(i)
-		}
-		e.ok(goleak.Find(goroutines))
-		if moreHandles, moreHeap := openHandles()-handles, liveHeap()-heap; moreHandles > 2 || moreHeap > heapNoise {
-			e.Errorf("%d more descriptors and %d more bytes of heap", moreHandles, moreHeap)
-		}
+		e.leavesNothing(scale(100, 10), cycle)
 		e.ok(server.Close())
 		e.ok(goleak.Find(beforeServer))
 	})
