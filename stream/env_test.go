@@ -43,7 +43,8 @@ var longAgo = time.Unix(1, 0)
 
 func baseConfig() weft.Config {
 	// With heartbeats out of the way, a lost wake-up is a hang and not just a delay.
-	return weft.Config{PeerTimeout: time.Hour, NetDirect: weft.NetDirectConfig{DLL: os.Getenv("WEFT_NETDIRECT_STANDIN")}}
+	// The window is fixed, since on a busy machine a path may pass for a long one.
+	return weft.Config{PeerTimeout: time.Hour, MaxBuffered: 1 << 20, NetDirect: weft.NetDirectConfig{DLL: os.Getenv("WEFT_NETDIRECT_STANDIN")}}
 }
 
 // secured is listed with the providers. It means all of them, with TLS and a secret.
@@ -245,7 +246,7 @@ func pattern(n, seed int) []byte {
 	return b
 }
 
-// mostUnread bounds what a peer that does not read takes in, by default.
+// mostUnread bounds what a peer that does not read takes in.
 const mostUnread = 1<<20 + maxBacklog + 2*maxPiece
 
 // fill writes from a to b, which is not reading, until nothing more goes. It
