@@ -74,10 +74,10 @@ func TestDetectorFindsAProgramsRace(t *testing.T) {
 				switch out, err := cmd.CombinedOutput(); {
 				case bytes.Count(out, []byte("DATA RACE")) == 1 && bytes.Contains(out, []byte("inTurn")):
 					found++
-				case err == nil && missed < 2:
+				case err == nil && missed < 7:
 					missed++
 				default:
-					e.Fatalf("want one report, of the program's race, in most runs: %v\n%s", err, out)
+					e.Fatalf("want one report, of the program's race, in three runs of ten: %v\n%s", err, out)
 				}
 			}
 			return

@@ -189,7 +189,7 @@ func TestPeerCloseAndAbort(t *testing.T) {
 // and at most once, and does arrive if its Delivered send has succeeded.
 func TestConnectionsComeAndGoUnderTraffic(t *testing.T) {
 	each(t, func(e *env) {
-		c, rounds := e.couple(), scale(400, 40)
+		c, rounds := e.couple(), scale(300, 30)
 		nodes, peers := [2]node{c.a, c.b}, [2]*weft.Peer{c.toB, c.toA}
 		messages := [][]byte{pattern(8, 1), pattern(20*kib, 2), pattern(longMessage, 3)}
 		const last = 1 << 32
@@ -210,7 +210,7 @@ func TestConnectionsComeAndGoUnderTraffic(t *testing.T) {
 		e.together(2, func(side int) error {
 			p, cq, done := peers[side], nodes[side].d.NewCQ(), make([]weft.Completion, 1)
 			random := rand.New(rand.NewPCG(uint64(side), 0))
-			for tag := range uint64(rounds) {
+			for tag := uint64(0); len(delivered[1-side]) < rounds; tag++ {
 				if _, err := p.Post(cq, weft.Op{Kind: weft.OpSend, Level: weft.Delivered, Tag: tag, Buf: messages[tag%3]}); err != nil {
 					return err
 				}
@@ -225,6 +225,8 @@ func TestConnectionsComeAndGoUnderTraffic(t *testing.T) {
 				}
 				if done[0].Err == nil {
 					delivered[1-side][tag] = true
+				} else {
+					time.Sleep(time.Millisecond) // a connect that was cut short is not tried again at once
 				}
 			}
 			return nil
@@ -240,9 +242,6 @@ func TestConnectionsComeAndGoUnderTraffic(t *testing.T) {
 				if !received[side][tag] {
 					e.Errorf("message %d was delivered and not received", tag)
 				}
-			}
-			if len(delivered[side]) < rounds/4 {
-				e.Errorf("only %d of %d messages were delivered", len(delivered[side]), rounds)
 			}
 		}
 	})
