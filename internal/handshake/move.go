@@ -160,7 +160,10 @@ func (g *greeting) probe(ctx context.Context, qp provider.QP) (err error) {
 	}
 	maxPacket := min(lim.MaxPacket, theirs.MaxPacket)
 	size := min(maxPacket, probeSize)
-	if err := g.echo(ctx, t, size); err != nil {
+	if err := g.echo(ctx, t, size); errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+		return errs.New(nil, "allow more time, and if that does not help, compare the MTU on both adapters and on every switch between them",
+			"the time ran out before a large packet of %d bytes had crossed (%w)", size, err)
+	} else if err != nil {
 		return errs.New(nil, "check that the MTU is the same on both adapters and on every switch between them",
 			"small packets cross, but a large one of %d bytes does not (%v)", size, err)
 	}

@@ -1,6 +1,7 @@
 package promises
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -29,6 +30,14 @@ func TestUpgradeCarriesTheTraffic(t *testing.T) {
 	if s := f.Stats(); s.QueuePairs != 0 || s.Exposed != 0 || s.PinnedBytes != 0 {
 		e.Errorf("left on the adapter: %+v", s)
 	}
+}
+
+// A short deadline says nothing about the network, and a program that tries again looks for it.
+func TestADeadlineInTheProbeIsADeadline(t *testing.T) {
+	e, f := ownFabric(t)
+	f.DropAbove(1024)
+	l := e.listen(e.open(), nil)
+	e.is("Dial", errOf(e.open().Dial(e.soon(10*moment), l.Addr().String(), nil)), context.DeadlineExceeded)
 }
 
 func TestFallbackGivesItsReason(t *testing.T) {
