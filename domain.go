@@ -83,6 +83,8 @@ type Domain struct {
 	closing  sync.Once
 }
 
+func init() { link.HostOf = func(d any) *link.Host { return &d.(*Domain).host } }
+
 // Open opens a domain. A provider that does not work here is an error only if no
 // other may be used; Domain.Providers says why.
 func Open(cfg Config) (*Domain, error) {

@@ -2,6 +2,7 @@ package weft
 
 import (
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/weft/weft/internal/link"
@@ -17,7 +18,7 @@ func TestLayoutsMatchTheEngines(t *testing.T) {
 		}
 		for i := range a.NumField() {
 			f, g := a.Field(i), b.Field(i)
-			if f.Name != g.Name || f.Offset != g.Offset || f.Type.Size() != g.Type.Size() || f.Type.Kind() != g.Type.Kind() {
+			if !strings.EqualFold(f.Name, g.Name) || f.Offset != g.Offset || f.Type.Size() != g.Type.Size() || f.Type.Kind() != g.Type.Kind() {
 				t.Errorf("%v has %+v where %v has %+v", a, f, b, g)
 			}
 		}

@@ -70,6 +70,7 @@ type Op struct {
 	NoWait bool
 	// HasData sends Data with a message even if it is zero.
 	HasData bool
+	extra   uint8 // always 0
 	// Ref makes a send the answer to a request, and gives a receive or discard a
 	// claimed message. A send whose Ref is zero is an ordinary message.
 	Ref Ref

@@ -52,11 +52,12 @@ func Counted() RegionOption { return func(o *regionOptions) { o.counted = true }
 
 // Region is memory that peers can reach, as far as its Access allows.
 type Region struct {
-	d       *Domain
-	r       *memory.Region
-	remote  RemoteRegion
-	hosted  bool
-	closing sync.Once
+	d               *Domain
+	r               *memory.Region
+	remote          RemoteRegion
+	hosted          bool
+	key             uint64
+	keying, closing sync.Once
 }
 
 // minSentFrom is the size above which a region may be worth sharing only to send from it.
@@ -195,6 +196,15 @@ func (r *Region) Bytes() []byte {
 // Remote returns the handle by which peers name the region.
 func (r *Region) Remote() RemoteRegion { return r.remote }
 
+// Key returns a random number by which peers can name the region in place of Remote: a C program
+// on weft's libfabric provider, with addresses that start at 0, or a Go program by KeyedRegion.
+func (r *Region) Key() uint64 {
+	r.keying.Do(func() {
+		r.key, _ = r.d.host.Regions.Names.Add(memory.Named{Region: r.r}, 0) // only a chosen key can be taken
+	})
+	return r.key
+}
+
 // WaitWrites waits until n remote writes in all, from any peers, are visible in a
 // Counted region. Each Write or WriteNotify counts once, whatever its size.
 func (r *Region) WaitWrites(ctx context.Context, n uint64) error {
@@ -216,6 +226,9 @@ func (r *Region) Close() (err error) {
 	r.closing.Do(func() {
 		h, m := &r.d.host, r.r.Map
 		h.Regions.Retire(r.r)
+		if r.keying.Do(func() {}); r.key != 0 {
+			h.Regions.Names.Remove(r.key)
+		}
 		if m != nil {
 			m.Condemn()
 		}

@@ -20,6 +20,11 @@ func NewRemoteRegion(addr uint64, key uint32, n int64, a Access) RemoteRegion {
 	return RemoteRegion{packet.Remote{Known: true, Base: addr, Key: key, Len: max(n, 0), Access: memory.Access(a) & memory.AllAccess}}
 }
 
+// KeyedRegion names a peer's region by a 64-bit key, from Region.Key or from fi_mr_key on weft's
+// libfabric provider. Offsets are then the addresses that the peer's program gives out. Its Len and Access
+// are zero, since only the peer knows them: the first use on a connection asks, which takes a round trip.
+func KeyedRegion(key uint64) RemoteRegion { return RemoteRegion{packet.Keyed(key)} }
+
 // Raw is the inverse of NewRemoteRegion. It returns the address and key to give
 // to a foreign peer that is connected over the named provider, which is in
 // ConnInfo.Provider. It fails if that provider's adapter does not hold the region.

@@ -20,7 +20,7 @@ var packetNames = map[packet.Type]string{
 	packet.Result: "result", packet.Credit: "credit", packet.Lookup: "lookup", packet.Grant: "grant", packet.Revoke: "revoke", packet.Revoked: "revoked",
 	packet.Closing: "closing", packet.Bye: "bye", packet.Tagged: "tagged", packet.Blocked: "blocked", packet.Wrote: "wrote", packet.Store: "store",
 	packet.Flush: "flush", packet.Source: "source", packet.Fetched: "fetched", packet.Shut: "shut", packet.WasShut: "was-shut",
-	packet.Widen: "widen", packet.Narrow: "narrow",
+	packet.Widen: "widen", packet.Narrow: "narrow", packet.Name: "name", packet.Named: "named", packet.Unname: "unname", packet.Compute: "compute",
 }
 
 func TestWireIsAsRecorded(t *testing.T) {
@@ -41,6 +41,7 @@ func TestWireIsAsRecorded(t *testing.T) {
 		"flag persists": packet.FlagPersists, "flag persistent": packet.FlagPersistent, "first optional packet": int(packet.Optional),
 		"cost of a message": inbox.MessageCost, "requests under way": wire.MaxRequests, "least window": inbox.MinWindow, "flag source": packet.FlagSource,
 		"flag data": packet.FlagData, "flag request": packet.FlagRequest, "flag answer": packet.FlagAnswer, "flag crowded": packet.FlagCrowded, "flag list": packet.FlagList,
+		"flag tallied": packet.FlagTallied, "flag counted": packet.FlagCounted, "shift of a verdict": packet.VerdictShift, "longest row": memory.MaxRow,
 		"flag run": packet.FlagRun, "longest run": packet.MaxRun, "flag arriving": packet.FlagArriving, "right read": int(memory.Read), "right write": int(memory.Write), "right atomic": int(memory.Atomic), "right flush": int(memory.Flush),
 		"verdict done": int(memory.OK), "verdict closed": int(memory.Closed), "verdict unknown-key": int(memory.BadKey),
 		"verdict no-right": int(memory.NoRight), "verdict out-of-bounds": int(memory.OutOfBounds), "verdict volatile": int(memory.Volatile),

@@ -63,7 +63,7 @@ func (g *greeting) greet(ctx context.Context, mine *hello) error {
 			return err
 		}
 	}
-	g.Far = g.Far || !AddrPort(g.Info.Remote).Addr().IsLoopback()
+	g.Far = g.Far || !provider.OneMachine(g.Info.Local, g.Info.Remote)
 	g.Info.Data, g.PeerID, g.PeerRevision = theirs.Data, theirs.Domain, max(theirs.Revision, 0)
 	g.Token, g.PeerToken = mine.Token, theirs.Token
 	g.PeerTimeout = time.Duration(theirs.TimeoutMS) * time.Millisecond

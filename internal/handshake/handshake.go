@@ -145,7 +145,7 @@ func (h *Host) Dial(ctx context.Context, addr string, o Options) (*Terms, error)
 	return o.Method.dial(ctx, h, addr, o)
 }
 
-// Rejection is the error when a listener turns a dial away before any hello.
+// Rejection is the error when a listener turns a dial away, with the private data that it gave.
 type Rejection struct {
 	Data []byte
 	error

@@ -53,6 +53,8 @@ type Candidate struct {
 	Resizer  provider.Resizer // nil if its request is not one
 	Accept   func(ctx context.Context, reply []byte, id *Identity) (*Terms, error)
 	Reject   func(ctx context.Context, reason string)
+	// RejectData goes with a rejection on weft's wire, and is at most MaxData bytes.
+	RejectData []byte
 
 	ln      *Listener
 	maxData int

@@ -49,7 +49,7 @@ func (weftMethod) dial(ctx context.Context, h *Host, addr string, o Options) (*T
 			o.Reached(o.Endpoint.From)
 		}
 	}
-	mine.Far = AddrPort(qp.Info().Remote).Addr().IsLoopback() && time.Since(start) >= farTrip
+	mine.Far = provider.OneMachine(qp.Info().Local, qp.Info().Remote) && time.Since(start) >= farTrip
 	var g *greeting
 	if err = ctx.Err(); err == nil {
 		g, err = h.greet(ctx, qp, o.Options, true, mine)
@@ -71,7 +71,7 @@ func (weftMethod) dial(ctx context.Context, h *Host, addr string, o Options) (*T
 	case v.Reason == rejectNotConn, v.Reason == rejectNotEndpoint, v.Accepted && (v.Endpoint == nil) != conn:
 		err = errMismatch(conn)
 	case !v.Accepted:
-		err = errs.New(errs.ErrRejected, "", "the peer rejected the connection: %s", printable(v.Reason))
+		err = &Rejection{v.Data, errs.New(errs.ErrRejected, "", "the peer rejected the connection: %s", printable(v.Reason))}
 	default:
 		g.Info.Data = v.Data
 		g.meetEndpoint(v.Endpoint)
@@ -154,7 +154,8 @@ func (ln *Listener) hold(g *greeting) error {
 	ctx, cancel := context.WithTimeout(ln.ctx, Timeout)
 	defer cancel()
 	qp, endpoint := g.talk.qp, ln.opts.Endpoint != nil
-	cand := &Candidate{
+	var cand *Candidate
+	cand = &Candidate{
 		Info: g.Info, Endpoint: g.Endpoint, ln: ln, maxData: MaxData,
 		Accept: func(ctx context.Context, reply []byte, id *Identity) (*Terms, error) {
 			if err := g.talk.send(ctx, step{Verdict: &verdict{Accepted: true, Data: reply, Endpoint: id}}); err != nil {
@@ -164,7 +165,7 @@ func (ln *Listener) hold(g *greeting) error {
 			return &g.Terms, nil
 		},
 		Reject: func(ctx context.Context, reason string) {
-			_ = g.talk.send(ctx, step{Verdict: &verdict{Reason: reason}}) // the client is turned away either way
+			_ = g.talk.send(ctx, step{Verdict: &verdict{Reason: reason, Data: cand.RejectData}}) // the client is turned away either way
 			g.Close()
 		},
 	}

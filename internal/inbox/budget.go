@@ -21,6 +21,8 @@ type budget struct {
 	blocked     []*Sender
 	starveTimer *time.Timer
 	starveMark  uint64 // the last receive that the timer has seen
+	// Starved, if set, is told in place of the receives, which go on waiting.
+	Starved func(error)
 }
 
 // reserve returns the credit for one more sender. A sixteenth of the budget goes to the
@@ -104,7 +106,10 @@ func (in *Inbox) checkStarved() {
 	}
 	for r := in.receives.First(); r != nil && r.seq <= in.starveMark && all > 0; {
 		next := r.node.Next()
-		if stuck[r.want.From] || r.want.From == nil && all >= in.senders {
+		if starved := stuck[r.want.From] || r.want.From == nil && all >= in.senders; starved && in.Starved != nil {
+			in.Starved(errStarved)
+			break
+		} else if starved {
 			r.Fail(errStarved)
 		}
 		r = next

@@ -1,6 +1,8 @@
 package inbox
 
 import (
+	"math"
+
 	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/work"
 )
@@ -26,10 +28,20 @@ type Match struct {
 	Tag, Ignore uint64
 	// Alias, if set, is the name for From that the program has used.
 	Alias *work.Peer
+	// OnlyTagged is as in package work.
+	OnlyTagged bool
 }
 
 func (w *Match) takes(from *work.Peer, tag uint64) bool {
-	return (w.Tag^tag)&^w.Ignore == 0 && (w.From == nil || w.From == from)
+	return (w.Tag^tag)&^w.Ignore == 0 && (w.From == nil || w.From == from) && (!w.OnlyTagged || tag != untagged(from))
+}
+
+// untagged returns the tag that stands for none. Messages on a Conn are from nobody.
+func untagged(from *work.Peer) uint64 {
+	if from == nil {
+		return 0
+	}
+	return math.MaxUint64
 }
 
 type key struct {

@@ -3,41 +3,8 @@ package libfabric
 import (
 	"encoding/binary"
 	"errors"
-)
 
-// Datatype is an fi_datatype.
-type Datatype uint8
-
-// The datatypes that this package computes with.
-const (
-	Int64  Datatype = 6
-	Uint64 Datatype = 7
-)
-
-// Operation is an fi_op.
-type Operation uint8
-
-// The operations. Those from Swap on take a value to compare with.
-const (
-	Min Operation = iota
-	Max
-	Sum
-	Product
-	LogicalOr
-	LogicalAnd
-	BitOr
-	BitAnd
-	LogicalXor
-	BitXor
-	Read
-	Write
-	Swap
-	SwapNE
-	SwapLE
-	SwapLT
-	SwapGE
-	SwapGT
-	MaskedSwap
+	"github.com/weft/weft/internal/memory"
 )
 
 // Status is the outcome of an atomic: 0, or a negated Linux errno.
@@ -56,8 +23,8 @@ var ErrUnsupported = errors.New("it is not an operation on 64-bit integers")
 
 // Atomic is the body of an AtomicRequest, with the part of its header that describes it.
 type Atomic struct {
-	Datatype  Datatype
-	Operation Operation
+	Datatype  memory.Datatype
+	Operation memory.Operation
 	Targets   List
 	// Operands and Compares hold 8 bytes for each element of the targets, if the
 	// operation uses them.
@@ -85,15 +52,15 @@ func ParseAtomic(h *Header, body []byte) (a Atomic, err error) {
 	if len(body) < tableSize {
 		return Atomic{}, errShort
 	}
-	a.Datatype, a.Operation = Datatype(h.Tag), Operation(h.Tag>>8)
+	a.Datatype, a.Operation = memory.Datatype(h.Tag), memory.Operation(h.Tag>>8)
 	if a.Targets, err = parseTable(body, int(uint8(h.Tag>>16))); err != nil {
 		return Atomic{}, err
 	}
 	compares := h.Op == OpCompareAtomic
-	if a.Datatype != Int64 && a.Datatype != Uint64 || a.Operation > MaskedSwap || compares != (a.Operation >= Swap) {
+	if a.Datatype != memory.Int64 && a.Datatype != memory.Uint64 || a.Operation > memory.MaskedSwap || compares != (a.Operation >= memory.Swap) {
 		return Atomic{}, ErrUnsupported
 	}
-	if a.Operation == Read {
+	if a.Operation == memory.Load {
 		return a, nil
 	}
 	values, each := body[tableSize:], uint64(8)
@@ -108,72 +75,6 @@ func ParseAtomic(h *Header, body []byte) (a Atomic, err error) {
 		a.Compares = values[n : 2*n]
 	}
 	return a, nil
-}
-
-// Apply returns what element i of the targets is to hold, if it holds old.
-func (a *Atomic) Apply(i int, old uint64) uint64 {
-	if a.Operation == Read {
-		return old
-	}
-	v := le.Uint64(a.Operands[8*i:])
-	switch a.Operation { // the rest compare
-	case Min:
-		return choose(a.less(v, old), v, old)
-	case Max:
-		return choose(a.less(old, v), v, old)
-	case Sum:
-		return old + v
-	case Product:
-		return old * v
-	case LogicalOr:
-		return choose(old != 0 || v != 0, 1, 0)
-	case LogicalAnd:
-		return choose(old != 0 && v != 0, 1, 0)
-	case LogicalXor:
-		return choose((old != 0) != (v != 0), 1, 0)
-	case BitOr:
-		return old | v
-	case BitAnd:
-		return old & v
-	case BitXor:
-		return old ^ v
-	case Write:
-		return v
-	}
-	return a.swap(old, v, le.Uint64(a.Compares[8*i:]))
-}
-
-// swap has c on the left of each comparison, as fi_atomic(3) does.
-func (a *Atomic) swap(old, v, c uint64) uint64 {
-	switch a.Operation { // the rest do not come here
-	case Swap:
-		return choose(c == old, v, old)
-	case SwapNE:
-		return choose(c != old, v, old)
-	case SwapLE:
-		return choose(a.less(old, c), old, v)
-	case SwapLT:
-		return choose(a.less(c, old), v, old)
-	case SwapGE:
-		return choose(a.less(c, old), old, v)
-	case SwapGT:
-		return choose(a.less(old, c), v, old)
-	}
-	return v&c | old&^c
-}
-
-func (a *Atomic) less(x, y uint64) bool {
-	if a.Datatype == Int64 {
-		return int64(x) < int64(y)
-	}
-	return x < y
-}
-
-func choose(first bool, x, y uint64) uint64 {
-	if first {
-		return x
-	}
-	return y
 }
 
 // ResponseSize is the length of an AtomicResponse's body before its values.

@@ -7,6 +7,8 @@ import (
 	"math"
 	"strings"
 	"testing"
+
+	"github.com/weft/weft/internal/memory"
 )
 
 func unhex(t testing.TB, s string) []byte {
@@ -151,7 +153,7 @@ func TestList(t *testing.T) {
 func word(v int64) []byte { return le.AppendUint64(nil, uint64(v)) }
 
 func TestAtomicCodec(t *testing.T) {
-	a := Atomic{Datatype: Uint64, Operation: Swap, Targets: One(Buffer{0x1000, 1, 7}), Operands: word(1), Compares: word(2)}
+	a := Atomic{Datatype: memory.Uint64, Operation: memory.Swap, Targets: One(Buffer{0x1000, 1, 7}), Operands: word(1), Compares: word(2)}
 	body, h := a.Append(nil), Header{Op: OpCompareAtomic, Tag: a.Tag()}
 	same(t, body, "0010000000000000 0100000000000000 0700000000000000"+strings.Repeat("00", 72)+"0100000000000000 0200000000000000")
 	if got, err := ParseAtomic(&h, body); err != nil || h.Tag != 0x010c07 || !bytes.Equal(got.Append(nil), body) || a.Size() != 112 {
@@ -168,29 +170,6 @@ func TestAtomicCodec(t *testing.T) {
 	same(t, AppendResponse(AppendResponse(nil, Refused, nil), 0, word(1)), "fffffff3 00000000 00000000 00000008 0100000000000000")
 	if _, _, err := ParseResponse(unhex(t, "00000000 00000008 01")); err == nil {
 		t.Error("a short response was taken")
-	}
-}
-
-func TestApply(t *testing.T) {
-	apply := func(d Datatype, op Operation, old, v, c int64) int64 {
-		return int64((&Atomic{Datatype: d, Operation: op, Operands: word(v), Compares: word(c)}).Apply(0, uint64(old)))
-	}
-	// What becomes of 6 with the operands -3 and 0.
-	for op, want := range map[Operation][2]int64{Min: {-3, 0}, Max: {6, 6}, Sum: {3, 6}, Product: {-18, 0}, LogicalOr: {1, 1}, LogicalAnd: {1, 0},
-		BitOr: {-1, 6}, BitAnd: {4, 0}, LogicalXor: {0, 1}, BitXor: {-5, 6}, Read: {6, 6}, Write: {-3, 0}} {
-		if got := [2]int64{apply(Int64, op, 6, -3, 0), apply(Int64, op, 6, 0, 0)}; got != want {
-			t.Errorf("operation %d gives %d, want %d", op, got, want)
-		}
-	}
-	// And with the operand 9, compared with -1, 6 and 7.
-	for op, want := range map[Operation][3]int64{Swap: {6, 9, 6}, SwapNE: {9, 6, 9}, SwapLE: {9, 9, 6}, SwapLT: {9, 6, 6},
-		SwapGE: {6, 9, 9}, SwapGT: {6, 6, 9}, MaskedSwap: {9, 0, 1}} {
-		if got := [3]int64{apply(Int64, op, 6, 9, -1), apply(Int64, op, 6, 9, 6), apply(Int64, op, 6, 9, 7)}; got != want {
-			t.Errorf("operation %d gives %d, want %d", op, got, want)
-		}
-	}
-	if got := apply(Uint64, Min, 6, -3, 0); got != 6 {
-		t.Errorf("the unsigned minimum is %d", got)
 	}
 }
 
@@ -218,7 +197,7 @@ func FuzzConnecting(f *testing.F) {
 }
 
 func FuzzPacket(f *testing.F) {
-	a := Atomic{Datatype: Int64, Operation: SwapGE, Targets: One(Buffer{8, 1, 7}), Operands: word(1), Compares: word(2)}
+	a := Atomic{Datatype: memory.Int64, Operation: memory.SwapGE, Targets: One(Buffer{8, 1, 7}), Operands: word(1), Compares: word(2)}
 	f.Add(unhex(f, segment+"aabbcc"))
 	f.Add(a.Targets.Append((&Header{Type: Rendezvous}).Append(nil)))
 	f.Add(a.Append((&Header{Type: AtomicRequest, Op: OpCompareAtomic, Tag: a.Tag()}).Append(nil)))
@@ -237,9 +216,9 @@ func FuzzPacket(f *testing.F) {
 				t.Errorf("%+v became %+v, %v", l, again, err)
 			}
 		}
-		if a, err := ParseAtomic(&h, body); err == nil && a.Operation != Read {
-			for i := range int(a.Targets.Len()) {
-				a.Apply(i, 1) // every element has its values
+		if a, err := ParseAtomic(&h, body); err == nil && a.Operation != memory.Load {
+			if n := 8 * int(a.Targets.Len()); len(a.Operands) != n || a.Operation >= memory.Swap && len(a.Compares) != n {
+				t.Errorf("%+v lacks values", a)
 			}
 		}
 		if s, values, err := ParseResponse(body); err == nil && s == 0 && !bytes.HasPrefix(body, AppendResponse(nil, s, values)) {

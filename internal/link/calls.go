@@ -104,7 +104,7 @@ func (l *link) start(r *work.Request, m *work.Member) *wire.Op {
 		if done := l.blocksNow(r); done < len(r.Blocks) {
 			return l.port.SubmitList(r, m, done)
 		}
-	case r.Kind != work.Send || r.Level != work.Sent || r.Fence || !l.wire.PutWhole(r.Envelope(), r.Buf, r.More):
+	case r.Kind != work.Send || r.Level != work.Sent || r.Fence || r.Extra != 0 || !l.wire.PutWhole(r.Envelope(), r.Buf, r.More):
 		return l.port.Submit(r, m)
 	}
 	return nil
@@ -245,8 +245,8 @@ func (l *link) post(m *work.Member, p *Peer, r *work.Request) (accepted int, err
 		return 0, full(&w.errFull, w.inbox.Account, w.depth)
 	case r.Kind == work.Call:
 		l.call(new(*r), p, m) // the caller's is not to change
-	case l.port.Posted(r.Kind) >= QueueDepth:
-		return 0, full(&l.errFull, &l.port.Account, QueueDepth)
+	case l.port.Posted(r.Kind) >= w.profile.Depth:
+		return 0, full(&l.errFull, &l.port.Account, w.profile.Depth)
 	case l.start(r, m) == nil:
 		c := m.Add()
 		c.ID, c.Kind, c.N = r.ID, r.Kind, r.Size()

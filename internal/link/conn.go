@@ -33,7 +33,7 @@ func (h *Host) Dial(ctx context.Context, addr string, p wire.Protocol, o handsha
 // Connect starts a Conn on the terms agreed, or closes them.
 func (h *Host) Connect(p wire.Protocol, t *handshake.Terms) (*Conn, error) {
 	c := new(Conn)
-	c.init(h, 1, QueueDepth, 0)
+	c.init(h, p, 1, QueueDepth, 0)
 	c.engine.Lock()
 	defer c.engine.Unlock()
 	_ = c.link.init(&c.worker, p, nil) // only an endpoint has a budget

@@ -67,7 +67,7 @@ func (h *Host) NewEndpoint(addr string, p wire.EndpointProtocol, o handshake.Opt
 
 func (h *Host) newEndpoint(p wire.EndpointProtocol, budget int) *Endpoint {
 	e := &Endpoint{protocol: p, id: memory.Random() | 2, peers: map[netip.AddrPort]weak.Pointer[Peer]{}}
-	e.init(h, maxHotLinks, endpointDepth, budget)
+	e.init(h, p, maxHotLinks, endpointDepth, budget)
 	e.endpoint, e.inbox.Account = e, &work.Account{Ledger: &h.ledger}
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	return e

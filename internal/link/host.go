@@ -120,18 +120,22 @@ func (w *worker) release(r *memory.Region, start time.Time) (wait func()) {
 		if l.wire.Release(r); !l.wire.Released(r, false) {
 			warned = append(warned, l)
 		}
-		for t := range l.port.Tickets() {
-			note(t)
+		if !r.Borrowed || w.host.Regions.Pinned { // an adapter may be using its registration
+			for t := range l.port.Tickets() {
+				note(t)
+			}
 		}
 	}
-	for waiting := range w.inbox.Receives() {
-		note(&waiting.Ticket)
+	if !r.Borrowed {
+		for waiting := range w.inbox.Receives() {
+			note(&waiting.Ticket)
+		}
 	}
 	if users == nil && warned == nil {
 		return nil
 	}
 	return func() {
-		work.Outlast(&w.engine, users, start, w.host.PeerTimeout, func(late bool) bool {
+		work.Outlast(&w.engine, users, r.Borrowed, start, w.host.PeerTimeout, func(late bool) bool {
 			warned = slices.DeleteFunc(warned, func(l *link) bool { return l.wire.Released(r, late) })
 			return len(warned) == 0
 		})

@@ -54,7 +54,7 @@ type link struct {
 // init readies a link that has no queue pair yet. It fails if there is no memory for its messages.
 func (l *link) init(w *worker, protocol wire.Protocol, peer *Peer) error {
 	l.worker, l.peer, l.wire, l.node.Item = w, peer, protocol.New(), l
-	p := wire.Init(l.wire, l, &w.engine, &w.host.env)
+	p := wire.Init(l.wire, l, &w.engine, &w.host.env, &w.profile)
 	if err := p.Inbox.Join(&w.inbox, peer.base(), &p.Account, &p.Source, l.wire, w.host.Window); err != nil {
 		return err
 	}

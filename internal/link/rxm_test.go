@@ -314,18 +314,18 @@ func TestRxmServesAtomics(t *testing.T) {
 	}
 	for i, c := range []struct {
 		op       lf.Op
-		datatype lf.Datatype
+		datatype memory.Datatype
 		second   lf.Buffer
 		status   lf.Status
 		earlier  []byte
 	}{
-		{lf.OpAtomic, lf.Uint64, at(64, 2), 0, nil},
-		{lf.OpFetchAtomic, lf.Int64, at(cell-8, 2), lf.Refused, nil},
-		{lf.OpFetchAtomic, lf.Int64, at(4, 2), lf.Invalid, nil},
+		{lf.OpAtomic, memory.Uint64, at(64, 2), 0, nil},
+		{lf.OpFetchAtomic, memory.Int64, at(cell-8, 2), lf.Refused, nil},
+		{lf.OpFetchAtomic, memory.Int64, at(4, 2), lf.Invalid, nil},
 		{lf.OpFetchAtomic, 9, at(64, 2), lf.Unsupported, nil},
-		{lf.OpFetchAtomic, lf.Int64, at(64, 2), 0, values(1, 2, 3)},
+		{lf.OpFetchAtomic, memory.Int64, at(64, 2), 0, values(1, 2, 3)},
 	} {
-		a := lf.Atomic{Datatype: c.datatype, Operation: lf.Sum, Operands: values(1, 2, 3), Targets: lf.List{N: 2, Buffers: [4]lf.Buffer{at(0, 1), c.second}}}
+		a := lf.Atomic{Datatype: c.datatype, Operation: memory.Sum, Operands: values(1, 2, 3), Targets: lf.List{N: 2, Buffers: [4]lf.Buffer{at(0, 1), c.second}}}
 		got := v.say(lf.Header{Type: lf.AtomicRequest, Op: c.op, ID: 1 << 50, Tag: a.Tag()}, a.Append(nil))
 		want := lf.Header{Type: lf.AtomicResponse, Op: c.op, ID: 1 << 50, Tag: uint64(c.datatype) | 2<<8, Size: uint64(8 + len(c.earlier))}
 		if len(got) != 1 || !bytes.Equal(got[0], lf.AppendResponse(want.Append(nil), c.status, c.earlier)) {
@@ -435,7 +435,7 @@ func FuzzRxm(f *testing.F) {
 			case lf.Rendezvous, lf.WriteTarget:
 				body = listOf(word(b[6]))
 			case lf.AtomicRequest:
-				a := lf.Atomic{Datatype: lf.Uint64, Operation: lf.Operation(b[5]), Operands: make([]byte, 256),
+				a := lf.Atomic{Datatype: memory.Uint64, Operation: memory.Operation(b[5]), Operands: make([]byte, 256),
 					Targets: lf.One(lf.Buffer{Addr: v.region.Base + word(b[7]), Len: word(b[6]), Key: uint64(v.region.Key) + word(b[4])})}
 				h.Tag, body = a.Tag(), a.Append(nil)
 			case lf.AtomicResponse:

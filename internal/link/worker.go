@@ -10,6 +10,7 @@ import (
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/progress"
 	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/internal/work"
 )
 
@@ -24,15 +25,23 @@ type worker struct {
 
 	endpoint *Endpoint // nil for a Conn
 	host     *Host
+	profile  wire.Profile
 	links    queue.List[link]
 	errFull  error
 }
 
 // init readies a worker that polls up to hot links. Its budget is as the inbox's limit.
-func (w *worker) init(h *Host, hot, depth, budget int) {
+func (w *worker) init(h *Host, p wire.Protocol, hot, depth, budget int) {
 	w.host, w.depth = h, depth
 	w.engine.Init(hot, h.Spin)
 	w.inbox.Init(&w.engine, budget)
+	if p, ok := p.(interface{ Profiled() wire.Profile }); ok {
+		w.profile = p.Profiled()
+	}
+	if w.inbox.Starved = w.profile.Starved; w.profile.Depth > 0 {
+		w.depth, w.inbox.BadTags = endpointDepth, 0
+	}
+	w.profile.Depth = cmp.Or(w.profile.Depth, QueueDepth)
 	w.members.Init(&w.engine, w.inbox.Spell)
 }
 
@@ -236,12 +245,17 @@ func (w *worker) receive(req *work.Request, from *Peer, m *work.Member) (*inbox.
 		w.engine.Begin(nil)
 		w.engine.Poll(nil)
 	}
-	r := w.inbox.New(req.Kind, nil, match(from, req.Tag, req.Ignore), m, req.ID)
+	want := match(from, req.Tag, req.Ignore)
+	want.OnlyTagged = req.Extra == work.OnlyTagged
+	r := w.inbox.New(req.Kind, nil, want, m, req.ID)
 	if req.Kind == work.Recv {
 		r.Buf = req.Buf
 		r.Append(req.More...)
 	}
-	if claimed != nil {
+	if claimed != nil && req.Extra == work.GivesBack {
+		w.inbox.Unclaim(claimed)
+		r.GiveUp()
+	} else if claimed != nil {
 		w.inbox.Finish(claimed, r, req.Ref)
 	} else if w.begin(r, from); req.NoWait && r.Waiting() {
 		r.GiveUp()

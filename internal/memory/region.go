@@ -68,6 +68,8 @@ type Region struct {
 	Map     *Mapping // nil unless weft allocated Buf
 
 	DirectWrite bool // an adapter may flush it without the Syncer
+	// Borrowed says that local operations may go on using Buf once it has closed. It is set before any uses it.
+	Borrowed bool
 
 	closed  atomic.Bool
 	aliases []aliasKey // guarded by its table

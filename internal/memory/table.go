@@ -14,6 +14,8 @@ type Table struct {
 	// Pinned says that an adapter may hold the regions' pages, which must then stay
 	// behind their addresses. It is set before the first Add.
 	Pinned bool
+	// Names has the 64-bit keys that a Go program has asked for.
+	Names Names
 
 	block cipher.Block
 

@@ -51,6 +51,10 @@ const (
 	Fetched                     // offset: all before it has been copied from a Source
 	Widen                       // bytes: the window grows by so much credit
 	Narrow                      // bytes: so much of that is given back
+	Name                        // key: which region has this 64-bit key?
+	Named                       // key, address, length, origin; the id is the region's own key
+	Unname                      // key: it may now be given to another region than the one in id
+	Compute                     // address, key, computation, data: an atomic on a row of elements
 
 	// Types from Optional up are skipped by a receiver that does not know them.
 	Optional Type = 0x80
@@ -63,7 +67,7 @@ var words = [256]uint8{
 	Tagged: 1, Wrote: 2, Start: 3, Head: 2, Want: 4, Fill: 2, Notice: 3, Refuse: 1, Write: 2,
 	Read: 3, FetchAdd: 4, CompareSwap: 4, Result: 2, Credit: 3, Lookup: 1,
 	Grant: 4, Bye: 1, Ack: 1, Store: 4, Flush: 3, Source: 3, Fetched: 1, Widen: 1, Narrow: 1,
-	Shut: 1, WasShut: 1,
+	Name: 1, Named: 4, Unname: 1, Compute: 4, Shut: 1, WasShut: 1,
 }
 
 // Flags. Unknown ones are ignored.
@@ -85,6 +89,11 @@ const (
 	FlagPersistent  = 1 // Flush
 	FlagList        = 1 // Notice: the payload is a word, the length of all the blocks
 	FlagSource      = 1 // Revoke: the id is the key of a Source
+	FlagTallied     = 1 // Read, Compute: count it
+
+	// The flags of a Named are the region's rights, FlagCounted and a verdict.
+	FlagCounted  = 16
+	VerdictShift = 5
 )
 
 // PieceHeader is the length of a Head, Fill or Write before its payload.

@@ -34,15 +34,23 @@ const (
 	Software Adapter = iota
 	Verbs
 	NetDirect
+	// ByKey says that all that is known of the region is its 64-bit key, which is in AdapterBase.
+	ByKey        Adapter = 0xfffe
 	OtherAdapter Adapter = 0xffff
 )
 
 // standard reports whether a is an RDMA adapter, whose keys mean the same on every system.
 func (a Adapter) standard() bool { return a == Verbs || a == NetDirect }
 
+// Keyed returns the handle for a 64-bit key. Offsets are then addresses from the region's origin, and
+// Counted says only that an operation counts if the region does.
+func Keyed(key uint64) Remote {
+	return Remote{Known: true, Counted: true, Adapter: ByKey, AdapterBase: key}
+}
+
 // Same reports whether two handles name one region.
 func (r *Remote) Same(other *Remote) bool {
-	return r.Key == other.Key && r.Base == other.Base && r.Domain == other.Domain
+	return r.Key == other.Key && r.Base == other.Base && r.Domain == other.Domain && r.AdapterBase == other.AdapterBase
 }
 
 // Holds reports whether the n bytes at off lie in the region.
@@ -58,6 +66,7 @@ func (r *Remote) Allows(domain uint64, need memory.Access, off int64, n int) boo
 // Raw returns the address and key by which a foreign peer of an adapter names r.
 func (r *Remote) Raw(a Adapter) (addr uint64, key uint32, ok bool) {
 	switch {
+	case r.Adapter == ByKey:
 	case a == Software || r.Domain == 0:
 		return r.Base, r.Key, r.Known
 	case a == r.Adapter, a.standard() && r.Adapter.standard():

@@ -118,6 +118,9 @@ func (s *Source) checkCork() {
 	s.timed = false
 }
 
+// Uncork sends what the hot sources are holding.
+func (e *Engine) Uncork() { e.each(nil, (*Source).uncork) }
+
 func (s *Source) uncork() {
 	if s.corked {
 		s.Flush()

@@ -98,6 +98,8 @@ type Options struct {
 	Data    []byte // Dial's private data
 	CRC     CRC
 	Local   netip.Addr // where Dial connects from, if the provider uses IP; zero: any
+	// LocalPort, with Local and no Retry, is the TCP port that it connects from; zero: any.
+	LocalPort uint16
 	// Receives and MaxPacket are the number and size of the receives kept posted
 	// for a foreign peer; zero leaves them to the provider.
 	Receives, MaxPacket int
@@ -145,3 +147,10 @@ type Info struct {
 type Rejected struct{ Data []byte }
 
 func (*Rejected) Error() string { return "the peer rejected the connection" }
+
+// OneMachine reports whether a TCP connection is over loopback, as one to this machine's own address is.
+func OneMachine(local, remote net.Addr) bool {
+	here, _ := local.(*net.TCPAddr)
+	there, ok := remote.(*net.TCPAddr)
+	return ok && (there.IP.IsLoopback() || here != nil && here.IP.Equal(there.IP))
+}

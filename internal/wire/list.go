@@ -3,6 +3,7 @@ package wire
 import (
 	"cmp"
 
+	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/work"
@@ -78,6 +79,9 @@ func (o *Op) Blocks() []work.Block {
 
 // Part reports whether o is one block of a list.
 func (o *Op) Part() bool { return o.whole != nil }
+
+// Accompanied reports whether o is a part, and others of its list are under way.
+func (o *Op) Accompanied() bool { return o.whole != nil && o.whole.Pending > 1 }
 
 // Loose reports whether o is a write for which the program may not wait before it announces it.
 func (o *Op) Loose() bool { return cmp.Or(o.whole, o).Level == work.Sent }
@@ -164,7 +168,7 @@ func (p *Port) leaders(whole *Op) []work.Block {
 	for bytes := 0; n+1 < len(rest) && n < maxLead; n++ {
 		b, next := &rest[n], &rest[n+1]
 		if bytes += len(b.Buf); len(b.Buf) == 0 || max(len(b.Buf), len(next.Buf)) > MaxShort || bytes >= maxLeadBytes ||
-			b.Remote.Counted || !b.Remote.Same(&next.Remote) {
+			b.Remote.Counted || b.Remote.Adapter == packet.ByKey || !b.Remote.Same(&next.Remote) {
 			break
 		}
 	}
@@ -194,7 +198,7 @@ func (p *Port) newPart(whole *Op) *Op {
 	b := &l.blocks[l.next]
 	o.Issue(whole.Kind, b.Buf, nil, 0)
 	o.whole, o.Level, o.Born, o.End = whole, whole.Level, whole.Born, len(b.Buf)
-	o.aim(&b.Remote, b.Offset)
+	o.Aim(&b.Remote, b.Offset)
 	if l.next++; o.Kind == work.WriteNotify && l.next == len(l.blocks) {
 		o.Data, o.Cmp, l.noticing = whole.Data, whole.Cmp, o
 	} else if o.Kind == work.WriteNotify {

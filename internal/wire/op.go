@@ -29,7 +29,7 @@ const (
 	AwaitTaken                // a Delivered send
 	AwaitTally                // a write that has yet to say so to a counted region
 	AwaitNotice               // a write whose notice has no credit yet
-	AwaitAck                  // a Delivered write
+	AwaitAck                  // a Delivered write, or a send that Arrives
 	AwaitResult               // a hosted read, an atomic, a store or a flush
 	Finished                  // waiting only for the provider to let go of its buffer
 )
@@ -60,6 +60,8 @@ type state struct {
 	Ghost      bool // it has been abandoned, and stands here only for its answer
 	Hosted     bool // the data up to End goes as packets, though its region is mapped
 	Packets    bool // some of a write has gone as packets
+	Arrives    bool // a send at Sent waits for an acknowledgement
+	Tallied    bool // a read or atomic is to be counted, and so goes to the peer's weft
 	doomed     bool // it fails because of a Loss
 	failing    bool // it is the cause of one
 	Pending    int  // pieces that the provider has not completed
@@ -100,10 +102,10 @@ func (p *Port) Submit(r *work.Request, m *work.Member) *Op {
 	}
 	if kind == work.Send {
 		o.Append(r.More...)
-		o.Envelope = r.Envelope()
-	} else if o.aim(&r.Remote, r.Offset); kind == work.Flush {
+		o.Envelope, o.Arrives = r.Envelope(), r.Extra == work.Arrives
+	} else if o.Aim(&r.Remote, r.Offset); kind == work.Flush {
 		o.Data = uint64(r.Len)
-	} else if o.Data = r.Data; kind == work.CompareSwap {
+	} else if o.Data = r.Data; kind == work.CompareSwap || kind == work.Compute {
 		o.Cmp = r.Compare
 	}
 	o.Level, o.Fence, o.End = r.Level, r.Fence || kind == work.Store64, o.Len()
@@ -115,7 +117,8 @@ func (p *Port) Submit(r *work.Request, m *work.Member) *Op {
 	return o
 }
 
-func (o *Op) aim(far *packet.Remote, off int64) {
+// Aim says where in a region o begins.
+func (o *Op) Aim(far *packet.Remote, off int64) {
 	o.Remote, o.Target = *far, provider.Target{Addr: far.Base + uint64(off), Key: far.Key}
 }
 
@@ -314,6 +317,8 @@ func (p *Port) complete(o *Op) {
 	}
 	if o.list != nil {
 		o.list.release()
+	} else if err == nil && o.Kind == work.Compute {
+		p.Account.Done[work.FetchAdd].Add(n)
 	} else if err == nil {
 		p.Account.Done[o.Kind].Add(n)
 	}

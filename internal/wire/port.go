@@ -52,6 +52,7 @@ type Port struct {
 	Account work.Account
 
 	*Env
+	Profile  *Profile
 	Link     Link
 	wire     Wire
 	QP       provider.QP       // nil until Attach
@@ -75,9 +76,9 @@ type Port struct {
 }
 
 // Init readies the port of w. Its Inbox is yet to Join.
-func Init(w Wire, l Link, e *progress.Engine, env *Env) *Port {
+func Init(w Wire, l Link, e *progress.Engine, env *Env, profile *Profile) *Port {
 	p := w.Base()
-	p.Env, p.Link, p.wire, p.flushed = env, l, w, true
+	p.Env, p.Profile, p.Link, p.wire, p.flushed = env, profile, l, w, true
 	p.Source.Init(e, w, l)
 	return p
 }

@@ -21,6 +21,8 @@ var (
 // Check refuses a request that is wrong on any connection.
 func (r *Request) Check() error {
 	switch {
+	case r.Extra != 0:
+		return nil
 	case !r.Kind.Valid():
 		return errs.New(nil, "set Op.Kind", "unknown kind of operation %d", r.Kind)
 	case r.Level > Persistent:
@@ -103,6 +105,8 @@ func (r *Request) CheckRemote(own func(domain uint64) error) error {
 func (r *Request) checkRange(far *packet.Remote, off, n int64, own func(domain uint64) error) error {
 	if !far.Known {
 		return errs.New(errs.ErrAccess, "use the result of the peer's Region.Remote", "access refused: the RemoteRegion is empty")
+	} else if far.Adapter == packet.ByKey {
+		return r.checkKeyed(own != nil)
 	} else if own != nil {
 		if err := own(far.Domain); err != nil {
 			return err
@@ -119,6 +123,15 @@ func (r *Request) checkRange(far *packet.Remote, off, n int64, own func(domain u
 		return ErrVolatile
 	case r.Kind.Word() && off%8 != 0:
 		return errs.New(errs.ErrRange, "use an offset that is a multiple of 8", "offset %d is not aligned for a %v", off, r.Kind)
+	}
+	return nil
+}
+
+// checkKeyed leaves the rest to the wire, which will know the region.
+func (r *Request) checkKeyed(weft bool) error {
+	if !weft || r.Level == Persistent {
+		return errs.New(errors.ErrUnsupported, "pass the result of Region.Remote, or for a foreign wire use NewRemoteRegion",
+			"a KeyedRegion needs WireWeft, and cannot be flushed to persistence")
 	}
 	return nil
 }

@@ -67,6 +67,9 @@ func (cq *CQ) Poll(out []Completion) int {
 	return n
 }
 
+// Step is Poll that also reports whether a connection has got on.
+func (cq *CQ) Step(out []Completion) (n int, moved bool) { return cq.poll(out, true) }
+
 // poll visits each hot engine. A lone one is not polled if there is something to return.
 func (cq *CQ) poll(out []Completion, first bool) (n int, moved bool) {
 	for t := cq.hot.Turn(); t.Next(); {
@@ -109,7 +112,7 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 		if n > 0 {
 			return n, nil
 		}
-		if err := cq.park(ctx); err != nil {
+		if err := cq.Park(ctx); err != nil {
 			if n := cq.Poll(out); n > 0 {
 				return n, nil
 			}
@@ -135,8 +138,11 @@ func (cq *CQ) spin(ctx context.Context, out []Completion) (n int) {
 	return n
 }
 
-// park hands the hot engines to their goroutines, and sleeps until there may be a completion.
-func (cq *CQ) park(ctx context.Context) error {
+// Rouse ends a Park, or else the next.
+func (cq *CQ) Rouse() { wait.Signal(cq.wake) }
+
+// Park hands the hot engines to their goroutines, and sleeps until there may be a completion.
+func (cq *CQ) Park(ctx context.Context) error {
 	cq.parked.Add(1)
 	defer cq.parked.Add(-1)
 	for t := cq.hot.Turn(); t.Next(); {

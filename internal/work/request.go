@@ -28,6 +28,9 @@ const (
 	Peek
 	Claim
 	Discard
+	// Compute does the memory.Computation in Compare, with the values in Buf, which then has the
+	// earlier ones. Data is its notice. It needs a keyed region, and Computes.
+	Compute
 
 	kinds
 )
@@ -50,13 +53,14 @@ var kindTable = [kinds]struct {
 	Peek:        {"peek", 0},
 	Claim:       {"claim", 0},
 	Discard:     {"discard", 0},
+	Compute:     {"atomic", memory.Atomic},
 }
 
-// Valid reports whether k is one of the kinds.
-func (k Kind) Valid() bool { return k > 0 && k < kinds }
+// Valid reports whether k is one of package weft's kinds.
+func (k Kind) Valid() bool { return k > 0 && k <= Discard }
 
 func (k Kind) String() string {
-	if !k.Valid() {
+	if k == 0 || k >= kinds {
 		return "post"
 	}
 	return kindTable[k].name
@@ -65,7 +69,7 @@ func (k Kind) String() string {
 // Needs returns the right that a valid kind needs of a peer's region, if it uses one.
 func (k Kind) Needs() memory.Access { return kindTable[k].needs }
 
-func (k Kind) Receives() bool { return k == Recv || k == Notice || k >= Peek && k < kinds }
+func (k Kind) Receives() bool { return k == Recv || k == Notice || k >= Peek && k <= Discard }
 func (k Kind) Atomic() bool   { return k == FetchAdd || k == CompareSwap }
 func (k Kind) Word() bool     { return k.Atomic() || k == Store64 }
 func (k Kind) Writes() bool   { return k == Write || k == WriteNotify }
@@ -99,6 +103,7 @@ type Request struct {
 	Fence       bool
 	NoWait      bool
 	HasData     bool
+	Extra       Extra
 	Ref         Ref
 	Buf         []byte
 	More        [][]byte
@@ -113,6 +118,17 @@ type Request struct {
 	ID          uint64
 }
 
+// Extra is what only the libfabric provider asks for. A request that has any is taken to be sound.
+type Extra uint8
+
+// The extras.
+const (
+	Arrives    Extra = iota + 1 // a send at Sent completes only once the peer's weft has all of it
+	OnlyTagged                  // a receive passes over the tag that stands for none: 0 on a Conn, and else all ones
+	GivesBack                   // a Discard leaves its claimed message to the other receives
+	Computes
+)
+
 // Block is one of a list of writes or reads. Package weft's is laid out alike.
 type Block struct {
 	Buf    []byte
@@ -122,7 +138,7 @@ type Block struct {
 
 // Simple reports whether a message or receive has one slice, and none of the rarer settings.
 func (r *Request) Simple() bool {
-	return len(r.More)|len(r.Answer)|len(r.Blocks) == 0 && !r.NoWait && !r.HasData && r.Ref == Ref{}
+	return len(r.More)|len(r.Answer)|len(r.Blocks) == 0 && !r.NoWait && !r.HasData && r.Extra == 0 && r.Ref == Ref{}
 }
 
 // Size returns the bytes of a message or a list.

@@ -190,7 +190,8 @@ var errRegionClosed = errs.New(net.ErrClosed, "", "the region that holds the buf
 
 // Outlast waits, without the lock, until the users of a region that began to close at start
 // have done with it, and also holds. Those that stand still for timeout are cancelled.
-func Outlast(e *progress.Engine, users []Hold, start time.Time, timeout time.Duration, also func(late bool) bool) {
+// If the region is borrowed, those that wait for the peer's program are left to go on.
+func Outlast(e *progress.Engine, users []Hold, borrowed bool, start time.Time, timeout time.Duration, also func(late bool) bool) {
 	last, lastMoved := 0, time.Now()
 	e.Until(func() bool {
 		late, stuck := time.Since(start) > RegionGrace, time.Since(lastMoved) > RegionGrace+timeout
@@ -200,7 +201,9 @@ func Outlast(e *progress.Engine, users []Hold, start time.Time, timeout time.Dur
 				return true
 			}
 			use, progress := h.ticket.holder.Use()
-			if use != Unused && stuck {
+			if borrowed && use == Waiting {
+				return true
+			} else if use != Unused && stuck {
 				h.ticket.Cancel(errRegionClosed)
 			} else if use == Waiting && late {
 				h.ticket.holder.Withdraw(errRegionClosed)

@@ -35,6 +35,9 @@ var layers = [][]string{
 // clock is the one internal package that every layer above it may import.
 const clock = "internal/clock"
 
+// libfabricProvider is a second face of the engine, beside package weft.
+const libfabricProvider = "cmd/libweft-fi"
+
 const rootLayer, providerLayer, wireLayer = 2, 12, 6
 
 // outside lists who may import which other modules, beside golang.org/x/sys.
@@ -72,9 +75,9 @@ func forbids(dir, path string) string {
 	case toTree == fromTree, target == clock && from < to, within(dir, "bench", "examples/apps") && within(target, "test", "bench"):
 	case to <= from:
 		return "imports point down only"
-	case from < rootLayer && to > rootLayer:
+	case from < rootLayer && to > rootLayer && dir != libfabricProvider:
 		return "it is built on the public API only"
-	case from > rootLayer && to == providerLayer:
+	case (from > rootLayer || dir == libfabricProvider) && to == providerLayer:
 		return "nothing above the contract knows a provider"
 	case fromTree == "internal/link" && to < wireLayer:
 		return "a link knows no wire but by the seam"
@@ -100,7 +103,7 @@ func TestImportsPointDown(t *testing.T) {
 		{"internal/wire", module + "/internal/link"}, {"internal/handshake", module + "/internal/wire"},
 		{"internal/inbox", module + "/internal/wire"}, {"internal/work", module + "/internal/inbox"},
 		{"internal/progress", module + "/internal/work"}, {"internal/packet", module + "/internal/progress"}, {"frames", module + "/internal/wait"},
-		{clock, module + "/internal/errs"},
+		{clock, module + "/internal/errs"}, {"cmd/weft", module + "/internal/link"}, {libfabricProvider, module + "/internal/provider/shm"},
 	} {
 		if forbids(wrong[0], wrong[1]) == "" {
 			t.Errorf("%s may import %s", wrong[0], wrong[1])

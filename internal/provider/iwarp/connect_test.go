@@ -310,10 +310,11 @@ type remote struct {
 	ip string
 }
 
+func (remote) LocalAddr() net.Addr    { return &net.TCPAddr{IP: net.ParseIP("192.0.2.7")} }
 func (r remote) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.ParseIP(r.ip)} }
 
 func TestDefaultCRC(t *testing.T) {
-	for ip, want := range map[string]bool{"127.0.0.1": false, "::1": false, "192.0.2.1": true, "2001:db8::1": true} {
+	for ip, want := range map[string]bool{"127.0.0.1": false, "::1": false, "192.0.2.7": false, "192.0.2.1": true, "2001:db8::1": true} {
 		if wantsCRC(remote{ip: ip}, &provider.Options{}) != want || wantsCRC(remote{ip: ip}, &provider.Options{Foreign: true}) {
 			t.Errorf("wrong choice for %s", ip)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
 	"os"
 	"sync"
 	"syscall"
@@ -35,7 +36,9 @@ func (p *iwarp) Dial(ctx context.Context, addr string, o provider.Options) (prov
 }
 
 func (p *iwarp) dial(ctx context.Context, addr string, o *provider.Options, revision uint8) (provider.QP, error) {
-	tcp, err := compete(ctx, o.Retry, func(ctx context.Context) (net.Conn, error) { return p.dialTCP(ctx, addr, o.Local) })
+	tcp, err := compete(ctx, o.Retry, func(ctx context.Context) (net.Conn, error) {
+		return p.dialTCP(ctx, addr, netip.AddrPortFrom(o.Local, o.LocalPort))
+	})
 	if err != nil {
 		return nil, connectError(ctx, portable(err))
 	}

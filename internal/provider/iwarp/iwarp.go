@@ -86,8 +86,7 @@ func wantsCRC(c net.Conn, o *provider.Options) bool {
 	if _, ok := c.(*tls.Conn); ok {
 		return false // its records are checked already
 	}
-	peer, ok := c.RemoteAddr().(*net.TCPAddr)
-	return !o.Foreign && (!ok || !peer.IP.IsLoopback())
+	return !o.Foreign && !provider.OneMachine(c.LocalAddr(), c.RemoteAddr())
 }
 
 func wantedReads(foreign bool) uint16 {

@@ -43,13 +43,13 @@ func OpenOn(n Network, env provider.Env) (provider.Provider, error) {
 	return p, err
 }
 
-func (p *iwarp) dialTCP(ctx context.Context, addr string, local netip.Addr) (net.Conn, error) {
+func (p *iwarp) dialTCP(ctx context.Context, addr string, local netip.AddrPort) (net.Conn, error) {
 	if p.network != nil {
 		return p.network.Dial(ctx, addr)
 	}
 	var d net.Dialer
 	if local.IsValid() {
-		d.LocalAddr, d.Control = net.TCPAddrFromAddrPort(netip.AddrPortFrom(local, 0)), deferPort
+		d.LocalAddr, d.Control = net.TCPAddrFromAddrPort(local), deferPort
 	}
 	return d.DialContext(ctx, "tcp", addr)
 }

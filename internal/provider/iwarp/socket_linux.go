@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/wait"
 )
 
@@ -37,7 +38,7 @@ func adoptSocket(c *net.TCPConn, wake chan<- struct{}) (socket, error) {
 		_ = unix.Close(s.fd)
 		return adoptPolled(c, wake)
 	}
-	if peer, ok := c.RemoteAddr().(*net.TCPAddr); ok && peer.IP.IsLoopback() {
+	if provider.OneMachine(c.LocalAddr(), c.RemoteAddr()) {
 		// Loopback has no congestion, so a cleverer default such as BBR only costs
 		// time. Every user may choose Reno; if not, the default stays.
 		_ = unix.SetsockoptString(s.fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
@@ -127,8 +128,10 @@ func (s *linuxSocket) close() {
 
 // deferPort leaves the choice of a local port to connect. Bind would need one that
 // no other socket has, where connect needs only one that is free for this peer.
+// A port that has been asked for may have had a connection lately.
 func deferPort(_, _ string, c syscall.RawConn) error {
 	return c.Control(func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)            // without it, bind says so
 		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1) // without it, ports only run out sooner
 	})
 }

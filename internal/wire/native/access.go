@@ -88,6 +88,12 @@ func (w *Wire) issue(o *wire.Op) bool {
 			o.Seq = w.need(w.loose.besides(0))
 		}
 		return true
+	case o.Remote.Adapter == packet.ByKey:
+		return (!w.Profile.AfterSends || w.Messages.Empty()) && w.resolve(o)
+	case o.Tallied && o.Accompanied(): // its count stands for the whole list
+		return false
+	case o.Kind == work.Compute:
+		return w.requestCompute(o)
 	case o.Kind == work.Flush:
 		return w.issueFlush(o)
 	case o.Kind == work.Store64:
@@ -120,7 +126,7 @@ func (w *Wire) issue(o *wire.Op) bool {
 // way is route, unless the peer's weft has to do o whatever its region.
 func (w *Wire) way(o *wire.Op) (provider.Target, routeState) {
 	switch {
-	case o.Hosted, o.Kind.Atomic() && (!w.Limits.Atomics || o.Remote.Access&memory.Write == 0):
+	case o.Hosted, o.Tallied, o.Kind.Atomic() && (!w.Limits.Atomics || o.Remote.Access&memory.Write == 0):
 	case len(o.Buf) == 0 && !o.Kind.Atomic(): // a queue pair checks no key for an empty transfer
 	case o.Kind == work.Read && o.Off == 0 && w.behindLongReads(len(o.Buf)) && o.Pending == 0:
 	default:
@@ -288,6 +294,9 @@ func (w *Wire) request(o *wire.Op) bool {
 	switch o.Kind {
 	case work.Read:
 		p.Type, p.W[0], p.W[2] = packet.Read, o.Target.Addr+uint64(o.Off), uint64(o.End-o.Off)
+		if o.Tallied {
+			p.Flags = packet.FlagTallied
+		}
 	case work.CompareSwap:
 		p.Type, p.W[3] = packet.CompareSwap, o.Cmp
 	case work.Store64:
@@ -322,6 +331,8 @@ func (w *Wire) gotResult(p *packet.Packet) {
 	}
 	if o.TurnedDown = v != memory.OK; o.TurnedDown {
 		w.Finish(o, refused(v))
+	} else if o.Kind == work.Compute {
+		w.computed(o, p.W[1])
 	} else if o.End < len(o.Buf) {
 		o.End, o.Hosted = len(o.Buf), false
 		w.aside(o, inQueues, wire.Moving)

@@ -3,6 +3,7 @@ package native
 import (
 	"maps"
 
+	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/queue"
@@ -16,7 +17,7 @@ const ackBytes = 256 << 10
 // acks say that all before an AckRequest is visible, or has been refused. They are numbered
 // from 1, and the wire carries the low half.
 type acks struct {
-	unacked       queue.List[wire.Op] // Delivered writes
+	unacked       queue.List[wire.Op] // Delivered writes, and sends that are to arrive
 	unackedBytes  int
 	ackSeq, acked uint64 // the last AckRequest sent, and the last answered
 	wantAck       bool
@@ -87,6 +88,8 @@ func (w *Wire) gotAck(p *packet.Packet) {
 	for o := w.unacked.First(); o != nil && o.Seq <= w.acked; o = w.unacked.First() {
 		if o.Kind == work.WriteNotify && o.Err == nil {
 			w.Relied = max(w.Relied, o.Data) // the number of its notice, which a closing peer throws away
+		} else if o.Kind == work.Send && o.Data > w.peerArrived && w.InTheWay&wire.Unwanted != 0 {
+			o.Err = errs.ErrPeerClosed
 		}
 		w.Finish(o, nil)
 	}

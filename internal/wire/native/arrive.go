@@ -155,7 +155,7 @@ func (w *Wire) fillRoom(id uint32, off uint64, n int) *wire.Op {
 	if o != nil && o.Message == nil {
 		off += uint64(o.Head)
 	}
-	if o == nil || o.Message == nil && (o.Kind != work.Read || o.Stage != wire.AwaitResult) || off != uint64(o.Off) || n > o.End-o.Off {
+	if o == nil || o.Message == nil && (o.Kind != work.Read && o.Kind != work.Compute || o.Stage != wire.AwaitResult) || off != uint64(o.Off) || n > o.End-o.Off {
 		w.abuse("it sent data that nothing asked for")
 		return nil
 	}

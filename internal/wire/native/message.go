@@ -131,7 +131,11 @@ func (w *Wire) sentAll(o *wire.Op) {
 		return
 	}
 	if o.Stage != wire.AwaitFetched { // that has arrived
-		w.Relied = max(w.Relied, w.Sent)
+		if w.Relied = max(w.Relied, w.Sent); o.Arrives {
+			o.MoveTo(&w.unacked, wire.AwaitAck)
+			o.Seq, o.Data, w.wantAck = w.ackSeq+1, w.Sent, true
+			return
+		}
 	}
 	w.Finish(o, nil)
 }
@@ -179,7 +183,7 @@ func (w *Wire) abandonSend(o *wire.Op, cause error) {
 	if o.Stage == wire.AwaitFetched {
 		w.hide(o)
 	}
-	if o.Stage == wire.AwaitTaken {
+	if o.Stage == wire.AwaitTaken || o.Stage == wire.AwaitAck {
 		w.stray(o)
 	} else {
 		w.reply(packet.Packet{Type: packet.Withdraw, ID: o.ID})

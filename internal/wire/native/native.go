@@ -22,7 +22,10 @@ import (
 )
 
 // Protocol is weft's wire, for a Conn or an Endpoint.
-type Protocol struct{}
+type Protocol struct{ wire.Profile }
+
+// Profiled returns how its connections differ from a Go program's.
+func (p Protocol) Profiled() wire.Profile { return p.Profile }
 
 func (Protocol) Method() handshake.Method      { return handshake.Weft }
 func (Protocol) New() wire.Wire                { return &Wire{Port: wire.Port{Confirms: true}} }
@@ -79,6 +82,7 @@ type Wire struct {
 	straying
 	striding
 	routing
+	naming
 	serving
 	closing
 }
@@ -112,7 +116,7 @@ func (w *Wire) Attach(t *handshake.Terms) error {
 var errOtherDomain = errs.New(errs.ErrAccess, "get a new RemoteRegion from this peer",
 	"access refused: the RemoteRegion belongs to another domain, or to this peer before it restarted")
 
-var errOldPeer = errs.New(errors.ErrUnsupported, "upgrade the peer", "the peer's release of weft has no calls, and no data on messages")
+var errOldPeer = errs.New(errors.ErrUnsupported, "upgrade the peer", "the peer's release of weft has no calls, no data on messages and no 64-bit keys")
 
 func (w *Wire) Check(r work.Request) error {
 	if e := r.Envelope(); (r.Kind == work.Call || r.Kind == work.Send && !e.Bare()) && w.QP != nil && w.revision == 0 {
@@ -135,14 +139,18 @@ func (w *Wire) checkDomain(domain uint64) error {
 func (w *Wire) recheck(o *wire.Op) {
 	switch blocks := o.Blocks(); {
 	case blocks != nil:
-		if i := slices.IndexFunc(blocks, func(b work.Block) bool { return b.Remote.Domain != w.PeerID }); i >= 0 {
+		if i := slices.IndexFunc(blocks, func(b work.Block) bool { return w.elsewhere(&b.Remote) }); i >= 0 {
 			o.FailAt(i, errOtherDomain)
 		}
 	case o.Kind == work.Send && !o.Envelope.Bare() && w.revision == 0:
 		w.Finish(o, errOldPeer)
-	case o.Kind != work.Send && o.Remote.Domain != w.PeerID:
+	case o.Kind != work.Send && w.elsewhere(&o.Remote):
 		w.Finish(o, errOtherDomain)
 	}
+}
+
+func (w *Wire) elsewhere(far *packet.Remote) bool {
+	return far.Domain != w.PeerID && far.Adapter != packet.ByKey
 }
 
 func (w *Wire) Withdraw(o *wire.Op, cause error) bool {
@@ -164,9 +172,9 @@ func (w *Wire) Abandon(o *wire.Op, cause error) {
 	case o.Kind == work.Send && o.Stage != wire.Finished:
 		w.abandonSend(o, cause)
 		return
-	case o.Kind == work.Read && w.placing == o:
+	case w.placing == o: // a read, or a computation that has been done
 		w.divert(nil)
-	case o.Kind.Word(), o.Kind.Writes() && o.Stage != wire.Finished:
+	case o.Kind.Word(), o.Kind == work.Compute, o.Kind.Writes() && o.Stage != wire.Finished:
 		w.stray(o)
 	}
 	id, placing := o.ID, w.placing == o
@@ -200,7 +208,7 @@ func (w *Wire) End(cause error) {
 	w.Strays.Leave(w.unsettled())
 	w.Port.End(cause)
 	w.routing, w.mapped, w.turns, w.current, w.room = routing{}, mapped{}, turns{}, nil, nil
-	w.control, w.runs = queue.Ring[packet.Packet]{}, runs{}
+	w.control, w.runs, w.naming = queue.Ring[packet.Packet]{}, runs{}, naming{}
 }
 
 // abuse ends the connection because the peer broke the protocol.

@@ -137,6 +137,8 @@ func (w *Wire) dispatch(p *packet.Packet, payload []byte) {
 		w.gotRead(p)
 	case packet.FetchAdd, packet.CompareSwap, packet.Store:
 		w.serveWord(p)
+	case packet.Compute:
+		w.serveCompute(p, payload)
 	case packet.Flush:
 		w.serveFlush(p)
 	case packet.Result:
@@ -148,7 +150,13 @@ func (w *Wire) dispatch(p *packet.Packet, payload []byte) {
 	case packet.Revoke:
 		w.gotRevoke(p)
 	case packet.Revoked:
-		delete(w.revoking, p.ID)
+		w.gotRevoked(p.ID)
+	case packet.Name:
+		w.reply(packet.Packet{Type: packet.Named, Receives: unprepared, W: p.W})
+	case packet.Named:
+		w.gotNamed(p)
+	case packet.Unname:
+		w.gotUnname(p)
 	case packet.Shut:
 		w.gotShut(p.W[0])
 	case packet.WasShut:

@@ -21,7 +21,7 @@ type routing struct {
 	routes    map[uint32]*route
 	lastRoute *route
 	granted   map[*memory.Region]struct{}
-	revoking  map[uint32]struct{}
+	revoking  map[uint32]int // how many Revoked are awaited
 }
 
 type routeState uint8
@@ -191,6 +191,7 @@ func (w *Wire) gotRevoke(p *packet.Packet) {
 // Release tells the peer that r is closing, if it has a way in.
 func (w *Wire) Release(r *memory.Region) {
 	w.Port.Release(r)
+	w.unname(r)
 	_, granted := w.granted[r]
 	if !w.unshow(r) && !granted {
 		return
@@ -198,10 +199,20 @@ func (w *Wire) Release(r *memory.Region) {
 	if w.granter.Revoke(r); granted {
 		delete(w.granted, r)
 		if w.reply(packet.Packet{Type: packet.Revoke, ID: r.Key}); !w.Limits.Refuses {
-			queue.Put(&w.revoking, r.Key, struct{}{})
+			w.awaitRevoked(r.Key)
 		}
 	}
 	w.Hurry()
+}
+
+func (w *Wire) awaitRevoked(key uint32) { queue.Put(&w.revoking, key, w.revoking[key]+1) }
+
+func (w *Wire) gotRevoked(key uint32) {
+	if w.revoking[key] > 1 {
+		w.revoking[key]--
+	} else {
+		delete(w.revoking, key)
+	}
 }
 
 func (w *Wire) Released(r *memory.Region, late bool) bool {

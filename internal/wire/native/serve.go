@@ -26,6 +26,8 @@ type hostedRead struct {
 	id        uint32
 	key, addr uint64
 	off, n    uint64
+	tallied   bool
+	earlier   []byte // a computation's values, which take the place of the region
 }
 
 // Refused tells the peer that its writes to a closed region were dropped.
@@ -57,7 +59,7 @@ func (w *Wire) landed(key uint32, addr, n uint64) bool {
 	_, r, v := w.Slice(uint64(key), addr, n, memory.Write)
 	if v != memory.OK {
 		w.refuse(key, v)
-	} else if r.Counter != nil && r.Counter.Add(&w.driver) {
+	} else if w.report(r, true); r.Counter != nil && r.Counter.Add(&w.driver) {
 		w.Source.Engine().Woke()
 	}
 	return v == memory.OK
@@ -174,8 +176,12 @@ func (w *Wire) gotRead(p *packet.Packet) {
 		w.abuse("it asked for too many reads, or too long a one")
 		return
 	}
-	c := class(p.W[2])
-	*w.served[c].Push() = hostedRead{id: p.ID, addr: p.W[0], key: p.W[1], n: p.W[2]}
+	w.queueRead(hostedRead{id: p.ID, addr: p.W[0], key: p.W[1], n: p.W[2], tallied: p.Flags&packet.FlagTallied != 0})
+}
+
+func (w *Wire) queueRead(r hostedRead) {
+	c := class(r.n)
+	*w.served[c].Push() = r
 	w.reads, w.waiting = w.reads+1, w.waiting|1<<(servedQueues+c)
 	w.Wake()
 }
@@ -183,13 +189,21 @@ func (w *Wire) gotRead(p *packet.Packet) {
 // serveRead queues the next packet of the oldest of some hosted reads.
 func (w *Wire) serveRead(reads *queue.Ring[hostedRead]) bool {
 	r := &reads.Items()[0]
-	if b, _, v := w.Slice(r.key, r.addr, r.n, memory.Read); v == memory.OK && r.off < r.n {
+	b, region, v := r.earlier, (*memory.Region)(nil), memory.OK
+	if b == nil {
+		b, region, v = w.Slice(r.key, r.addr, r.n, memory.Read)
+	}
+	if v == memory.OK && r.off < r.n {
 		b = b[r.off:min(r.n, r.off+uint64(w.Limits.MaxPacket-packet.PieceHeader))]
 		if !w.emit(&packet.Packet{Type: packet.Fill, ID: r.id, W: [4]uint64{r.off}}, b) {
 			return false
 		}
 		r.off += uint64(len(b))
 	} else if w.emit(&packet.Packet{Type: packet.Result, ID: r.id, W: [4]uint64{uint64(v)}}, nil) {
+		if r.tallied && v == memory.OK {
+			w.report(region, false)
+		}
+		r.earlier = nil
 		reads.Pop()
 		w.reads--
 	} else {

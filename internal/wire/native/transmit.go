@@ -138,6 +138,8 @@ func (w *Wire) prepare(p *packet.Packet) {
 		w.lend(p)
 	case packet.Grant:
 		w.grant(p)
+	case packet.Named:
+		w.describe(p)
 	case packet.Revoked:
 		w.dropRoute(p.ID)
 	}
@@ -181,5 +183,5 @@ func (w *Wire) gotCredit(p *packet.Packet) {
 	w.noticeCredit += int(p.W[1])
 	w.peerArrived = p.W[2]
 	w.gotBeat(p)
-	w.WakeIf(!w.Messages.Empty() || !w.notices.Empty())
+	w.WakeIf(!w.Messages.Empty() || !w.notices.Empty() || p.W[1] > 0 && !w.Fresh.Empty())
 }

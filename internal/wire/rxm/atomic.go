@@ -24,10 +24,10 @@ func (w *Wire) requestAtomic(o *wire.Op) bool {
 	binary.LittleEndian.PutUint64(values[:], o.Data)
 	binary.LittleEndian.PutUint64(values[8:], o.Cmp)
 	h := libfabric.Header{Type: libfabric.AtomicRequest, Op: libfabric.OpFetchAtomic, ID: uint64(o.ID)}
-	a := libfabric.Atomic{Datatype: libfabric.Uint64, Operation: libfabric.Sum, Operands: values[:8],
+	a := libfabric.Atomic{Datatype: memory.Uint64, Operation: memory.Sum, Operands: values[:8],
 		Targets: libfabric.One(libfabric.Buffer{Addr: t.Addr, Len: 1, Key: uint64(t.Key)})}
 	if o.Kind == work.CompareSwap {
-		h.Op, a.Operation, a.Compares = libfabric.OpCompareAtomic, libfabric.Swap, values[8:]
+		h.Op, a.Operation, a.Compares = libfabric.OpCompareAtomic, memory.Swap, values[8:]
 	}
 	h.Size, h.Tag = uint64(a.Size()), a.Tag()
 	if b := w.start(&h, a.Size()); b == nil || !w.commit(a.Append(b)) {
@@ -117,17 +117,10 @@ func (w *Wire) words(t libfabric.Buffer) ([]byte, bool) {
 
 // apply changes the targets a word at a time, and keeps the earlier values if there is room.
 func apply(a *libfabric.Atomic, targets [][]byte, earlier []byte) {
-	i := 0
-	for _, b := range targets {
-		for ; len(b) > 0; b, i = b[8:], i+1 {
-			word := memory.Word(b)
-			old := word.Load()
-			for !word.CompareAndSwap(old, a.Apply(i, old)) {
-				old = word.Load()
-			}
-			if len(earlier) > 0 {
-				binary.LittleEndian.PutUint64(earlier[8*i:], old)
-			}
-		}
+	c, at := memory.Computation{Type: a.Datatype, Op: a.Operation}, 0
+	from := func(b []byte) []byte { return b[min(at, len(b)):] }
+	for _, row := range targets {
+		c.Apply(row, from(a.Operands), from(a.Compares), from(earlier))
+		at += len(row)
 	}
 }

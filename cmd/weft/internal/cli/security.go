@@ -1,21 +1,17 @@
 package cli
 
 import (
-	"bytes"
 	"crypto/tls"
-	"crypto/x509"
-	"fmt"
-	"io"
+	"errors"
 	"net"
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/weft/weft/cmd/internal/protect"
 )
 
-const (
-	secretVariable = "WEFT_SECRET" //nolint:gosec // its name
-	maxSecret      = 64 << 10
-)
+const secretVariable = "WEFT_SECRET" //nolint:gosec // its name
 
 // security is the flags for a secret and for TLS, and what they load.
 type security struct {
@@ -38,77 +34,24 @@ func (s *security) addFlags(root *cobra.Command) {
 	f.StringVar(&s.serverName, "tls-name", "", "the `name` that the server's certificate must bear (default: the host dialled)")
 }
 
-func (s *security) load(cmd *cobra.Command) error {
-	// An empty value is most often an unset shell variable, and must not turn protection off.
-	for _, name := range []string{"secret-file", "tls-cert", "tls-key", "tls-ca"} {
-		if f := cmd.Flags().Lookup(name); f.Changed && f.Value.String() == "" {
-			return Usagef("--%s is empty", name)
+func (s *security) load(cmd *cobra.Command) (err error) {
+	s.secret, s.tls, err = protect.Load(func(name string) (string, bool) {
+		if f := cmd.Flags().Lookup(name); f != nil {
+			return f.Value.String(), f.Changed
 		}
-	}
-	if err := s.loadSecret(); err != nil {
-		return err
-	}
-	return s.loadTLS()
-}
-
-func (s *security) loadSecret() error {
-	text, set := os.LookupEnv(secretVariable)
-	secret, source := []byte(text), "$"+secretVariable
-	if s.secretFile != "" {
-		f, err := os.Open(s.secretFile)
-		if err == nil {
-			defer f.Close()
-			secret, err = io.ReadAll(io.LimitReader(f, maxSecret+1))
+		return os.LookupEnv(secretVariable)
+	}, func(name string) string {
+		if name == "secret" {
+			return "$" + secretVariable
 		}
-		if err != nil {
-			return fmt.Errorf("--secret-file: %w", err)
-		}
-		set, source = true, s.secretFile
+		return "--" + name
+	})
+	if mistake, ok := errors.AsType[protect.UsageError](err); ok {
+		return Usagef("%s", mistake)
+	} else if s.tlsOn && s.tls == nil {
+		s.tls = &tls.Config{MinVersion: tls.VersionTLS13}
 	}
-	switch trimmed := bytes.TrimRight(secret, "\r\n"); {
-	case !set:
-	case len(trimmed) == 0:
-		return Usagef("%s is empty: put 16 random characters or more in it", source)
-	case len(secret) > maxSecret:
-		return Usagef("%s is too long for a secret: the limit is %d bytes", source, maxSecret)
-	default:
-		s.secret = trimmed
-	}
-	return nil
-}
-
-func (s *security) loadTLS() error {
-	if !s.tlsOn && s.cert+s.key+s.ca+s.serverName == "" {
-		return nil
-	}
-	s.tls = &tls.Config{MinVersion: tls.VersionTLS13, ServerName: s.serverName}
-	switch {
-	case s.cert != "":
-		key := s.key
-		if key == "" {
-			key = s.cert
-		}
-		pair, err := tls.LoadX509KeyPair(s.cert, key)
-		if err != nil {
-			return fmt.Errorf("--tls-cert and --tls-key: %w", err)
-		}
-		s.tls.Certificates = []tls.Certificate{pair}
-	case s.key != "":
-		return Usagef("--tls-key needs --tls-cert")
-	}
-	if s.ca == "" {
-		return nil
-	}
-	text, err := os.ReadFile(s.ca)
-	if err != nil {
-		return fmt.Errorf("--tls-ca: %w", err)
-	}
-	pool := x509.NewCertPool()
-	if !pool.AppendCertsFromPEM(text) {
-		return fmt.Errorf("--tls-ca: %s holds no PEM certificate", s.ca)
-	}
-	s.tls.RootCAs, s.tls.ClientCAs, s.tls.ClientAuth = pool, pool, tls.RequireAndVerifyClientCert
-	return nil
+	return err
 }
 
 // Exposure gives a server that exposes files the flag --insecure.

@@ -1,0 +1,97 @@
+//go:build libfabric
+
+package main
+
+// #include "provider.h"
+import "C"
+
+import (
+	"context"
+	"sync"
+	"unsafe"
+
+	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/work"
+)
+
+// domain has one lock for itself and all that is made from it. It comes before an engine's, and an event queue's.
+type domain struct {
+	object
+	fabric *fabric
+	format C.uint32_t // of addresses
+	mrMode C.int
+	names  memory.Names
+	// counted has the counter of each *memory.Region that has one.
+	counted sync.Map
+
+	mu    sync.Mutex
+	queue *work.CQ // for all its endpoints
+	eq    *eq      // for those that have none
+	operations
+	pump
+}
+
+//export weftDomain
+func weftDomain(fid *C.struct_fid_fabric, info *C.struct_fi_info, out **C.struct_fid_domain) C.int {
+	if info == nil || info.domain_attr == nil {
+		return refuse(C.FI_EINVAL, "fi_domain needs an fi_info from fi_getinfo")
+	}
+	f := own[fabric](fid)
+	d := &domain{fabric: f, format: info.addr_format, mrMode: info.domain_attr.mr_mode, queue: work.NewCQ(f.host.Spin)}
+	if d.mrMode&C.WEFT_MR_BASIC != 0 {
+		d.mrMode = C.FI_MR_PROV_KEY | C.FI_MR_VIRT_ADDR
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	d.changed.L, d.stop, d.kick, d.stopped = &d.mu, stop, make(chan struct{}, 1), make(chan struct{})
+	go d.run(ctx)
+	d.publish(d, C.FI_CLASS_DOMAIN, &f.object, unsafe.Pointer(out))
+	return 0
+}
+
+func (d *domain) close() {
+	d.stop()
+	<-d.stopped
+	d.queue.Close()
+}
+
+func (d *domain) bind(other closer, flags uint64) C.int {
+	q, ok := other.(*eq)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case flags != 0:
+		return refuse(C.FI_ENOSYS, "fi_domain_bind: weft registers memory at once, and takes no flags")
+	case !ok || d.eq != nil:
+		return refuse(C.FI_EINVAL, "fi_domain_bind takes one event queue")
+	}
+	d.eq = q
+	d.use(&q.object)
+	return 0
+}
+
+func (d *domain) control(command C.int, arg unsafe.Pointer) C.int {
+	switch command {
+	case C.FI_MAP_RAW_MR:
+		m := (*C.struct_fi_mr_map_raw)(arg)
+		if m.key_size != 8 {
+			return refuse(C.FI_EINVAL, "fi_mr_map_raw: a key has 8 bytes, and this %d", m.key_size)
+		}
+		copy(bytesAt(unsafe.Pointer(m.key), 8), bytesAt(unsafe.Pointer(m.raw_key), 8))
+	case C.FI_UNMAP_KEY:
+	default:
+		return -C.FI_ENOSYS
+	}
+	return 0
+}
+
+// sharedContext needs no state: transmit queues take memory only as they are used, so there is nothing to share.
+type sharedContext struct{ object }
+
+//export weftSharedContext
+func weftSharedContext(fid *C.struct_fid_domain, _ *C.struct_fi_tx_attr, out **C.struct_fid_stx) C.int {
+	s := new(sharedContext)
+	s.publish(s, C.FI_CLASS_STX_CTX, &own[domain](fid).object, unsafe.Pointer(out))
+	return 0
+}
+
+func (*sharedContext) close() {}

@@ -1,0 +1,192 @@
+//go:build libfabric
+
+package main
+
+// #include "provider.h"
+import "C"
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft/weft/internal/wait"
+	"github.com/weft/weft/internal/work"
+)
+
+const (
+	// standby is how long the program may stop polling before the pump takes over.
+	standby = 10 * time.Millisecond
+	// yieldAfter is the number of polls in vain from which a thread offers its core to others. Ranks often outnumber cores.
+	yieldAfter = 512
+)
+
+// pump is how a domain's completions get from the engine to the program's queues and counters. The
+// program's own calls do that while it polls. A goroutine does while it sleeps or computes.
+type pump struct {
+	done   [128]work.Completion
+	chores []*endpoint // that have receives to post
+	corked []*endpoint // that may be holding sends back
+	idle   uint        // polls in a row that have found nothing
+
+	polled   bool         // since the goroutine last looked
+	watched  bool         // the program has said that it will wait on a descriptor
+	parked   bool         // the goroutine waits for the engine
+	sleepers atomic.Int32 // threads that wait for changed
+	news     bool         // for them
+	changed  sync.Cond
+	bells    []ringer // whose descriptors the program has
+
+	kick, stopped chan struct{}
+	stop          context.CancelFunc
+}
+
+type ringer interface{ ring() }
+
+// unlock first tells those who wait of what has changed.
+func (d *domain) unlock() {
+	if len(d.bells) > 0 || d.sleepers.Load() > 0 {
+		d.announce()
+	}
+	d.mu.Unlock()
+}
+
+func (d *domain) announce() {
+	for _, b := range d.bells {
+		b.ring()
+	}
+	if d.news {
+		d.news = false
+		d.changed.Broadcast()
+	}
+}
+
+// take deals with a batch of completions, and posts nothing.
+func (d *domain) take() (n int, moved bool) {
+	n, moved = d.queue.Step(d.done[:])
+	for i := range n {
+		d.complete(&d.done[i])
+	}
+	return n, moved
+}
+
+// collect takes what has completed, up to a limit, and posts what was waiting for that.
+func (d *domain) collect() (busy bool) {
+	for range 64 {
+		n, moved := d.take()
+		if busy = busy || moved || n > 0; n < len(d.done) && len(d.chores) == 0 {
+			break
+		}
+		for len(d.chores) > 0 {
+			e := d.chores[len(d.chores)-1]
+			d.chores, e.hasChores = d.chores[:len(d.chores)-1], false
+			e.doChores()
+		}
+	}
+	return busy
+}
+
+// uncork precedes the news of any completion, after which the program may be killed or exit.
+func (d *domain) uncork() {
+	for _, e := range d.corked {
+		if e.corked = false; e.conn != nil {
+			e.conn.Uncork()
+		} else {
+			e.rdm.Uncork()
+		}
+	}
+	d.corked = d.corked[:0]
+}
+
+// poll is collect by one of the program's threads.
+func (d *domain) poll() (busy bool) {
+	if d.polled, d.watched = true, false; d.parked && d.sleepers.Load() == 0 {
+		d.parked = false
+		d.queue.Rouse()
+	}
+	d.uncork()
+	if d.idle++; d.collect() {
+		d.idle = 0
+	} else if d.idle >= yieldAfter && d.idle%32 == 0 {
+		d.mu.Unlock()
+		wait.Yield()
+		d.mu.Lock()
+	}
+	return d.idle == 0
+}
+
+// await polls, and then sleeps, until ready reports true or so many milliseconds have passed. A negative time never does.
+func (d *domain) await(timeout C.int, ready func() bool) {
+	start, limit := wait.Now(), time.Duration(timeout)*time.Millisecond
+	for moved, now := start, start; now-moved < d.fabric.host.Spin; now = wait.Now() {
+		if d.poll() {
+			moved = now
+		}
+		if ready() || timeout >= 0 && now-start >= limit {
+			return
+		}
+		d.unlock() // for other threads
+		d.mu.Lock()
+	}
+	expired := false
+	if timeout >= 0 {
+		defer time.AfterFunc(limit-(wait.Now()-start), func() {
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			expired = true
+			d.changed.Broadcast()
+		}).Stop()
+	}
+	d.sleepers.Add(1)
+	defer d.sleepers.Add(-1)
+	for d.handOver(); !ready() && !expired; d.changed.Wait() {
+		d.announce()
+	}
+}
+
+// handOver has the goroutine take over at once.
+func (d *domain) handOver() {
+	if !d.parked {
+		wait.Signal(d.kick)
+	}
+}
+
+// watch is fi_trywait, for an object that has something to read if ready reports true.
+func (d *domain) watch(ready func() bool) bool {
+	d.mu.Lock()
+	defer d.unlock()
+	if d.uncork(); ready() {
+		return false
+	} else if d.collect(); ready() {
+		return false
+	}
+	d.watched = true
+	d.handOver()
+	return true
+}
+
+// run is the goroutine.
+func (d *domain) run(ctx context.Context) {
+	defer close(d.stopped)
+	timer := time.NewTimer(standby)
+	defer timer.Stop()
+	for ctx.Err() == nil {
+		d.mu.Lock()
+		needed := !d.polled || d.watched || d.sleepers.Load() > 0
+		if needed {
+			d.collect()
+		}
+		d.polled, d.parked, d.news = false, needed, true // a peer may have changed a counter
+		if d.unlock(); needed {
+			_ = d.queue.Park(ctx) // only ctx ends it with an error
+			continue
+		}
+		timer.Reset(standby)
+		select {
+		case <-timer.C:
+		case <-d.kick:
+		case <-ctx.Done():
+		}
+	}
+}

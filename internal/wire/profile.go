@@ -1,0 +1,19 @@
+package wire
+
+import "github.com/weft/weft/internal/memory"
+
+// Profile is how a Conn or an Endpoint serves a libfabric program. The zero value is for Go. Its
+// functions are called with the engine's lock.
+type Profile struct {
+	// Names takes the place of the domain's 64-bit keys.
+	Names *memory.Names
+	// Served hears of each write, read and atomic that a peer has done, if those are Counted.
+	Served func(r *memory.Region, changed bool)
+	// Starved is told why receives cannot be served, which then go on waiting.
+	Starved func(error)
+	// Depth takes the place of a connection's queue depth, and gives a Conn tags and as many
+	// receives as an Endpoint.
+	Depth int
+	// AfterSends keeps one-sided operations behind earlier sends that wait for credit.
+	AfterSends bool
+}
