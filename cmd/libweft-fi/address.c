@@ -29,12 +29,12 @@ bool weft_address_read(union weft_address *a, const void *from, size_t n)
 
 bool weft_address_is_any(const union weft_address *a)
 {
-	return a->any.sa_family == AF_INET ? a->v4.sin_addr.s_addr == 0 : IN6_IS_ADDR_UNSPECIFIED(&a->v6.sin6_addr);
+	return a->any.sa_family == AF_INET ? a->v4.sin_addr.s_addr == 0 : IN6_IS_ADDR_UNSPECIFIED(&a->v6.sin6_addr) != 0;
 }
 
 bool weft_address_is_loopback(const union weft_address *a)
 {
-	return a->any.sa_family == AF_INET ? ntohl(a->v4.sin_addr.s_addr) >> 24 == 127 : IN6_IS_ADDR_LOOPBACK(&a->v6.sin6_addr);
+	return a->any.sa_family == AF_INET ? ntohl(a->v4.sin_addr.s_addr) >> 24 == 127 : IN6_IS_ADDR_LOOPBACK(&a->v6.sin6_addr) != 0;
 }
 
 bool weft_address_same_host(const union weft_address *a, const union weft_address *b)

@@ -19,22 +19,22 @@
 		return go(ep, &(struct weft_request){.kind = what, .flags = __VA_ARGS__}); \
 	}
 #define EP struct fid_ep *ep
-#define IN const void *buf, size_t len
-#define OUT void *buf, size_t len
+#define SOURCE const void *buf, size_t len
+#define SINK void *buf, size_t len
 #define IOV const struct iovec *iov, void **desc, size_t count
 #define TO .peer = peer, .context = (uintptr_t)context
 
 #define RECV(name, ...) CALL(name, weftReceive, FI_MSG | FI_RECV, __VA_ARGS__)
 #define SEND(name, ...) CALL(name, weftSend, FI_MSG | FI_SEND, __VA_ARGS__)
-RECV(msg_recv, (EP, OUT, void *desc, fi_addr_t peer, void *context), USUAL, ONE(buf, len), TO)
+RECV(msg_recv, (EP, SINK, void *desc, fi_addr_t peer, void *context), USUAL, ONE(buf, len), TO)
 RECV(msg_recvv, (EP, IOV, fi_addr_t peer, void *context), USUAL, SOME, TO)
 RECV(msg_recvmsg, (EP, const struct fi_msg *m, uint64_t flags), OWN(flags), WHOLE(m))
-SEND(msg_send, (EP, IN, void *desc, fi_addr_t peer, void *context), USUAL, ONE(buf, len), TO)
+SEND(msg_send, (EP, SOURCE, void *desc, fi_addr_t peer, void *context), USUAL, ONE(buf, len), TO)
 SEND(msg_sendv, (EP, IOV, fi_addr_t peer, void *context), USUAL, SOME, TO)
 SEND(msg_sendmsg, (EP, const struct fi_msg *m, uint64_t flags), OWN(flags), WHOLE(m))
-SEND(msg_inject, (EP, IN, fi_addr_t peer), INJECT, ONE(buf, len), .peer = peer)
-SEND(msg_senddata, (EP, IN, void *desc, uint64_t data, fi_addr_t peer, void *context), USUAL | DATA, ONE(buf, len), TO, .data = data)
-SEND(msg_injectdata, (EP, IN, uint64_t data, fi_addr_t peer), INJECT | DATA, ONE(buf, len), .peer = peer, .data = data)
+SEND(msg_inject, (EP, SOURCE, fi_addr_t peer), INJECT, ONE(buf, len), .peer = peer)
+SEND(msg_senddata, (EP, SOURCE, void *desc, uint64_t data, fi_addr_t peer, void *context), USUAL | DATA, ONE(buf, len), TO, .data = data)
+SEND(msg_injectdata, (EP, SOURCE, uint64_t data, fi_addr_t peer), INJECT | DATA, ONE(buf, len), .peer = peer, .data = data)
 
 struct fi_ops_msg weft_msg_ops = {
 	sizeof weft_msg_ops, msg_recv, msg_recvv, msg_recvmsg, msg_send, msg_sendv, msg_sendmsg, msg_inject, msg_senddata, msg_injectdata,
@@ -42,15 +42,15 @@ struct fi_ops_msg weft_msg_ops = {
 
 #define TRECV(name, ...) CALL(name, weftReceive, FI_TAGGED | FI_RECV, __VA_ARGS__)
 #define TSEND(name, ...) CALL(name, weftSend, FI_TAGGED | FI_SEND, __VA_ARGS__)
-TRECV(tag_recv, (EP, OUT, void *desc, fi_addr_t peer, uint64_t tag, uint64_t ignore, void *context), USUAL, ONE(buf, len), TO, .tag = tag, .ignore = ignore)
+TRECV(tag_recv, (EP, SINK, void *desc, fi_addr_t peer, uint64_t tag, uint64_t ignore, void *context), USUAL, ONE(buf, len), TO, .tag = tag, .ignore = ignore)
 TRECV(tag_recvv, (EP, IOV, fi_addr_t peer, uint64_t tag, uint64_t ignore, void *context), USUAL, SOME, TO, .tag = tag, .ignore = ignore)
 TRECV(tag_recvmsg, (EP, const struct fi_msg_tagged *m, uint64_t flags), OWN(flags), WHOLE(m), .tag = m->tag, .ignore = m->ignore)
-TSEND(tag_send, (EP, IN, void *desc, fi_addr_t peer, uint64_t tag, void *context), USUAL, ONE(buf, len), TO, .tag = tag)
+TSEND(tag_send, (EP, SOURCE, void *desc, fi_addr_t peer, uint64_t tag, void *context), USUAL, ONE(buf, len), TO, .tag = tag)
 TSEND(tag_sendv, (EP, IOV, fi_addr_t peer, uint64_t tag, void *context), USUAL, SOME, TO, .tag = tag)
 TSEND(tag_sendmsg, (EP, const struct fi_msg_tagged *m, uint64_t flags), OWN(flags), WHOLE(m), .tag = m->tag)
-TSEND(tag_inject, (EP, IN, fi_addr_t peer, uint64_t tag), INJECT, ONE(buf, len), .peer = peer, .tag = tag)
-TSEND(tag_senddata, (EP, IN, void *desc, uint64_t data, fi_addr_t peer, uint64_t tag, void *context), USUAL | DATA, ONE(buf, len), TO, .tag = tag, .data = data)
-TSEND(tag_injectdata, (EP, IN, uint64_t data, fi_addr_t peer, uint64_t tag), INJECT | DATA, ONE(buf, len), .peer = peer, .tag = tag, .data = data)
+TSEND(tag_inject, (EP, SOURCE, fi_addr_t peer, uint64_t tag), INJECT, ONE(buf, len), .peer = peer, .tag = tag)
+TSEND(tag_senddata, (EP, SOURCE, void *desc, uint64_t data, fi_addr_t peer, uint64_t tag, void *context), USUAL | DATA, ONE(buf, len), TO, .tag = tag, .data = data)
+TSEND(tag_injectdata, (EP, SOURCE, uint64_t data, fi_addr_t peer, uint64_t tag), INJECT | DATA, ONE(buf, len), .peer = peer, .tag = tag, .data = data)
 
 struct fi_ops_tagged weft_tagged_ops = {
 	sizeof weft_tagged_ops, tag_recv, tag_recvv, tag_recvmsg, tag_send, tag_sendv, tag_sendmsg, tag_inject, tag_senddata, tag_injectdata,
@@ -60,15 +60,15 @@ struct fi_ops_tagged weft_tagged_ops = {
 #define WRITE(name, ...) CALL(name, weftAccess, FI_RMA | FI_WRITE, __VA_ARGS__)
 #define TARGET fi_addr_t peer, uint64_t addr, uint64_t key
 #define TARGETS(m) .remote = m->rma_iov, .remote_count = m->rma_iov_count
-READ(rma_read, (EP, OUT, void *desc, TARGET, void *context), USUAL, ONE(buf, len), TO, AT(addr, key))
+READ(rma_read, (EP, SINK, void *desc, TARGET, void *context), USUAL, ONE(buf, len), TO, AT(addr, key))
 READ(rma_readv, (EP, IOV, TARGET, void *context), USUAL, SOME, TO, AT(addr, key))
 READ(rma_readmsg, (EP, const struct fi_msg_rma *m, uint64_t flags), OWN(flags), WHOLE(m), TARGETS(m))
-WRITE(rma_write, (EP, IN, void *desc, TARGET, void *context), USUAL, ONE(buf, len), TO, AT(addr, key))
+WRITE(rma_write, (EP, SOURCE, void *desc, TARGET, void *context), USUAL, ONE(buf, len), TO, AT(addr, key))
 WRITE(rma_writev, (EP, IOV, TARGET, void *context), USUAL, SOME, TO, AT(addr, key))
 WRITE(rma_writemsg, (EP, const struct fi_msg_rma *m, uint64_t flags), OWN(flags), WHOLE(m), TARGETS(m))
-WRITE(rma_inject, (EP, IN, TARGET), INJECT, ONE(buf, len), .peer = peer, AT(addr, key))
-WRITE(rma_writedata, (EP, IN, void *desc, uint64_t data, TARGET, void *context), USUAL | DATA, ONE(buf, len), TO, AT(addr, key), .data = data)
-WRITE(rma_injectdata, (EP, IN, uint64_t data, TARGET), INJECT | DATA, ONE(buf, len), .peer = peer, AT(addr, key), .data = data)
+WRITE(rma_inject, (EP, SOURCE, TARGET), INJECT, ONE(buf, len), .peer = peer, AT(addr, key))
+WRITE(rma_writedata, (EP, SOURCE, void *desc, uint64_t data, TARGET, void *context), USUAL | DATA, ONE(buf, len), TO, AT(addr, key), .data = data)
+WRITE(rma_injectdata, (EP, SOURCE, uint64_t data, TARGET), INJECT | DATA, ONE(buf, len), .peer = peer, AT(addr, key), .data = data)
 
 struct fi_ops_rma weft_rma_ops = {
 	sizeof weft_rma_ops, rma_read, rma_readv, rma_readmsg, rma_write, rma_writev, rma_writemsg, rma_inject, rma_writedata, rma_injectdata,

@@ -32,7 +32,7 @@ struct later_domain_attr {
 // The end of fi_domain_attr in 1.17.
 #define OLD_DOMAIN_ATTR (offsetof(struct fi_domain_attr, tclass) + sizeof(size_t))
 
-// weft_copy_info leaves out keys and the description of a card. Version is the program's.
+// weft_copy_info leaves out the description of a card. Version is the program's.
 struct fi_info *weft_copy_info(const struct fi_info *info, uint32_t version)
 {
 	struct fi_info *to = fi_allocinfo();
@@ -50,13 +50,11 @@ struct fi_info *weft_copy_info(const struct fi_info *info, uint32_t version)
 		*to->rx_attr = *info->rx_attr;
 	if (info->ep_attr) {
 		*to->ep_attr = *info->ep_attr;
-		to->ep_attr->auth_key = NULL;
-		to->ep_attr->auth_key_size = 0;
+		to->ep_attr->auth_key = weft_dup(info->ep_attr->auth_key, info->ep_attr->auth_key_size);
 	}
 	if (info->domain_attr) {
 		memcpy(to->domain_attr, info->domain_attr, OLD_DOMAIN_ATTR);
-		to->domain_attr->auth_key = NULL;
-		to->domain_attr->auth_key_size = 0;
+		to->domain_attr->auth_key = weft_dup(info->domain_attr->auth_key, info->domain_attr->auth_key_size);
 		to->domain_attr->name = weft_dup_text(info->domain_attr->name);
 		whole = whole && !to->domain_attr->name == !info->domain_attr->name;
 	}

@@ -31,10 +31,14 @@ type domain struct {
 	pump
 }
 
+const noAuthKeys = "weft has no authorization keys: use FI_WEFT_SECRET"
+
 //export weftDomain
 func weftDomain(fid *C.struct_fid_fabric, info *C.struct_fi_info, out **C.struct_fid_domain) C.int {
 	if info == nil || info.domain_attr == nil {
 		return refuse(C.FI_EINVAL, "fi_domain needs an fi_info from fi_getinfo")
+	} else if info.domain_attr.auth_key_size != 0 {
+		return refuse(C.FI_ENOSYS, noAuthKeys)
 	}
 	f := own[fabric](fid)
 	d := &domain{fabric: f, format: info.addr_format, mrMode: info.domain_attr.mr_mode, queue: work.NewCQ(f.host.Spin)}

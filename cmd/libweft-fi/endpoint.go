@@ -78,6 +78,8 @@ func weftEndpoint(fid *C.struct_fid_domain, info *C.struct_fi_info, out **C.stru
 		return refuse(C.FI_EINVAL, "fi_endpoint needs an fi_info from fi_getinfo")
 	} else if t := info.ep_attr._type; t != C.FI_EP_MSG && t != C.FI_EP_RDM || info.ep_attr.rx_ctx_cnt > 1 {
 		return refuse(C.FI_ENOSYS, "fi_endpoint: weft has FI_EP_RDM and FI_EP_MSG, each with one receive context of its own")
+	} else if info.ep_attr.auth_key_size != 0 {
+		return refuse(C.FI_ENOSYS, noAuthKeys)
 	}
 	e := &endpoint{domain: own[domain](fid), connected: info.ep_attr._type == C.FI_EP_MSG, caps: uint64(info.caps), address: sourceOf(info)}
 	e.minMulti, e.claims = defaultMinMulti, map[uintptr]work.Ref{}

@@ -52,7 +52,7 @@ const char *weft_setting(const char *name)
 {
 	char *value = NULL;
 	if (strcmp(name, "secret") == 0)
-		return getenv("FI_WEFT_SECRET"); // fi_param_get would log it
+		return weft_getenv("FI_WEFT_SECRET"); // fi_param_get would log it
 	fi_param_get(&named_weft, name, &value);
 	return value;
 }
@@ -71,8 +71,6 @@ void weft_log(enum fi_log_level level, const char *text)
 FI_EXT_INI
 {
 	static char name[FI_NAME_MAX];
-	if (weft_system_init() != 0)
-		return NULL;
 	for (size_t i = 0; i < sizeof settings / sizeof *settings; i++)
 		fi_param_define(&named_weft, settings[i][0], FI_PARAM_STRING, "%s", settings[i][1]);
 	const char *other = weft_setting("name");

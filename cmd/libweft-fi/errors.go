@@ -25,7 +25,7 @@ var codes = []struct {
 	code  C.int
 }{
 	{errs.ErrEmpty, C.FI_ENOMSG}, {errs.ErrTruncated, C.FI_ETRUNC}, {errs.ErrAccess, C.FI_EACCES}, {errs.ErrRange, C.FI_EACCES},
-	{errs.ErrAuth, C.FI_EKEYREJECTED}, {errs.ErrRejected, C.FI_ECONNREFUSED}, {errs.ErrWire, C.FI_ECONNABORTED},
+	{errs.ErrAuth, C.FI_EACCES}, {errs.ErrRejected, C.FI_ECONNREFUSED}, {errs.ErrWire, C.FI_ECONNABORTED},
 	{errs.ErrMemlock, C.FI_ENOMEM}, {errs.ErrFull, C.FI_ENOSPC}, {errors.ErrUnsupported, C.FI_ENOSYS},
 	{errRefused, C.FI_ECONNREFUSED}, {errInUse, C.FI_EADDRINUSE}, {errNoAddress, C.FI_EADDRNOTAVAIL}, {syscall.EACCES, C.FI_EACCES},
 	{errs.ErrPeerLost, C.FI_ECONNRESET}, {context.DeadlineExceeded, C.FI_ETIMEDOUT}, {errCancelled, C.FI_ECANCELED},

@@ -185,7 +185,7 @@ func gather(call *C.struct_weft_request) (first []byte, more [][]byte, size int,
 	iov := unsafe.Slice(call.iov, call.count)
 	for i := range iov {
 		switch v := &iov[i]; {
-		case v.iov_len == 0:
+		case v.iov_len == 0, call.kind&C.FI_RECV != 0 && v.iov_base == nil: // programs post such receives for empty messages
 		case v.iov_len > math.MaxInt/(2*C.WEFT_IOV_LIMIT) || v.iov_base == nil:
 			return nil, nil, 0, refuse(C.FI_EINVAL, "a call has a buffer of %d bytes at %p, which cannot be", v.iov_len, v.iov_base)
 		case size == 0:

@@ -31,6 +31,7 @@ enum {
 	WEFT_TX_SIZE = 1 << 15, // for each peer
 	WEFT_RX_SIZE = 1 << 16,
 	WEFT_ERR_DATA = 4096,
+	WEFT_EXIT_SECONDS = 15, // for what a program has sent before it exits
 };
 
 // What some headers lack, or warn of.
@@ -129,7 +130,8 @@ extern struct fi_ops_rma weft_rma_ops;
 extern struct fi_ops_atomic weft_atomic_ops;
 
 // Each system's own.
-int weft_system_init(void);
+void weft_system_init(void); // on Windows
+const char *weft_getenv(const char *name);
 int weft_start(void);
 void weft_stop(void);
 void weft_mind_signals(void);

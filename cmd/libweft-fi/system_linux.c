@@ -101,14 +101,14 @@ static void *finish(void *unused)
 void weft_stop(void)
 {
 	pthread_t thread;
-	struct timespec limit = {.tv_sec = time(NULL) + 15};
+	struct timespec limit = {.tv_sec = time(NULL) + WEFT_EXIT_SECONDS};
 	if (state == started && spawn(&thread, finish, NULL) == 0)
 		pthread_timedjoin_np(thread, NULL, &limit);
 }
 
-int weft_system_init(void)
+const char *weft_getenv(const char *name)
 {
-	return 0;
+	return getenv(name);
 }
 
 int weft_list_interfaces(struct weft_interface *list)

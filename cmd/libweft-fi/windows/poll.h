@@ -1,0 +1,2 @@
+// libfabric's headers include this for struct pollfd.
+#include <winsock2.h>

@@ -1,0 +1,245 @@
+// The checks that need Linux's processes, threads and signals.
+#include <dirent.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+
+struct card {
+	struct sockaddr_in name;
+	uint64_t address, key;
+};
+
+// spawn runs b in a child, which is forked before any fabric is open, and opens a.
+static pid_t spawn(void (*run)(void), struct card *card)
+{
+	static uint64_t word;
+	int up[2], down[2];
+	struct sockaddr_in parent;
+	CHECK(pipe(up) == 0 && pipe(down) == 0);
+	fi_freeinfo(hints_for(&a));
+	pid_t child = fork();
+	if (child == 0) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		open_node(&b);
+		struct card mine = {name_of(&b), WORD_AT(&word), fi_mr_key(expose(&b, &word, 8, REMOTE))};
+		CHECK(write(up[1], &mine, sizeof mine) == sizeof mine && read(down[0], &parent, sizeof parent) == sizeof parent);
+		b.peer = insert(&b, parent);
+		run();
+		exit(0);
+	}
+	open_node(&a);
+	parent = name_of(&a);
+	CHECK(read(up[0], card, sizeof *card) == sizeof *card && write(down[1], &parent, sizeof parent) == sizeof parent);
+	a.peer = insert(&a, card->name);
+	return child;
+}
+
+static void succeeds(pid_t child)
+{
+	int status;
+	CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+static void compute(void)
+{
+	for (;;)
+		pause();
+}
+
+// stop connects to a child, and then freezes it.
+static void stop(pid_t child, const struct card *card)
+{
+	uint64_t word;
+	OK(fi_read(a.ep, &word, 8, NULL, a.peer, card->address, card->key, NULL));
+	next(a.tx);
+	CHECK(kill(child, SIGSTOP) == 0 && waitpid(child, NULL, WUNTRACED) == child);
+}
+
+static int threads(void)
+{
+	int n = 0;
+	DIR *dir = opendir("/proc/self/task");
+	for (struct dirent *e; (e = readdir(dir));)
+		n += e->d_name[0] != '.';
+	closedir(dir);
+	return n;
+}
+
+static void check_unused(void)
+{
+	struct fi_info *hints = hints_for(&a), *info;
+	struct sigaction action;
+	OK(fi_getinfo(FI_VERSION(1, 17), "127.0.0.1", NULL, FI_SOURCE, hints, &info));
+	GIVES(threads(), 1);
+	CHECK(sigaction(SIGURG, NULL, &action) == 0 && action.sa_handler == SIG_DFL);
+	CHECK(sigaction(SIGPIPE, NULL, &action) == 0 && (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN));
+	fi_freeinfo(info), fi_freeinfo(hints);
+	open_node(&a);
+	CHECK(threads() > 1);
+	close_node(&a);
+}
+
+static void check_fork(void)
+{
+	struct fid_fabric *fabric;
+	struct fi_cq_tagged_entry c;
+	pair();
+	settle();
+	pid_t child = fork();
+	if (child == 0) {
+		GIVES(fi_inject(a.ep, "", 0, a.peer), -FI_EOPBADSTATE);
+		GIVES(fi_cq_sread(b.rx, &c, 1, NULL, -1), -FI_EOPBADSTATE);
+		GIVES(fi_close(&a.ep->fid), -FI_EOPBADSTATE);
+		GIVES(fi_fabric(a.info->fabric_attr, &fabric, NULL), -FI_EOPBADSTATE);
+		exit(0);
+	}
+	succeeds(child);
+	OK(system("true"));
+	settle();
+	unpair();
+}
+
+static void check_killed(void)
+{
+	struct card card;
+	uint64_t word = 0, seen = 0;
+	char *image = calloc(1, image_size);
+	pid_t child = spawn(compute, &card);
+	stop(child, &card);
+	OK(fi_send(a.ep, image, image_size, NULL, a.peer, CONTEXT(1)));
+	OK(fi_sendmsg(a.ep, &(struct fi_msg){.addr = a.peer, .context = CONTEXT(2)}, FI_DELIVERY_COMPLETE));
+	OK(fi_write(a.ep, &word, 8, NULL, a.peer, card.address, card.key, CONTEXT(4)));
+	OK(fi_read(a.ep, &word, 8, NULL, a.peer, card.address, card.key, CONTEXT(8)));
+	OK(fi_atomic(a.ep, &word, 1, NULL, a.peer, card.address, card.key, FI_UINT64, FI_SUM, CONTEXT(16)));
+	OK(fi_write(a.ep, &word, 8, NULL, a.peer, card.address, card.key + 1, CONTEXT(32)));
+	OK(fi_recv(a.ep, &word, 8, NULL, a.peer, CONTEXT(1)));
+	OK(fi_trecv(a.ep, &word, 8, NULL, FI_ADDR_UNSPEC, 0, 0, CONTEXT(2)));
+	CHECK(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
+	for (int i = 0; i < 6; i++)
+		seen += (uintptr_t)next_error(a.tx, FI_ECONNRESET, "peer lost").op_context;
+	GIVES(seen, 63);
+	CHECK(next_error(a.rx, FI_ECONNRESET, "peer lost").op_context == CONTEXT(1));
+	is_quiet(a.rx); // a receive from anyone goes on
+	close_node(&a);
+	free(image);
+}
+
+// FI_DELIVERY_COMPLETE waits for the peer, and not for its program.
+static void check_delivery(void)
+{
+	struct card card;
+	pid_t child = spawn(compute, &card);
+	stop(child, &card);
+	OK(fi_sendmsg(a.ep, &(struct fi_msg){.addr = a.peer, .context = CONTEXT(1)}, FI_DELIVERY_COMPLETE));
+	OK(fi_sendmsg(a.ep, &(struct fi_msg){.addr = a.peer, .context = CONTEXT(2)}, FI_INJECT_COMPLETE));
+	OK(fi_sendmsg(a.ep, &(struct fi_msg){.addr = a.peer, .context = CONTEXT(3)}, FI_MATCH_COMPLETE));
+	CHECK(next(a.tx).op_context == CONTEXT(2));
+	is_quiet(a.tx);
+	OK(kill(child, SIGCONT));
+	CHECK(next(a.tx).op_context == CONTEXT(1));
+	is_quiet(a.tx);
+	close_node(&a);
+	CHECK(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
+}
+
+enum { early_count = 200000 };
+
+static void send_early(void)
+{
+	for (uint64_t i = 0; i < early_count; i++)
+		for (ssize_t err; (err = fi_tinject(b.ep, &i, 8, b.peer, i));)
+			GIVES(err, -FI_EAGAIN);
+	OK(fi_recv(b.ep, NULL, 0, NULL, b.peer, NULL));
+	next(b.rx);
+}
+
+// Early messages are received last first, by a rank that has computed for longer than its peer's timeout.
+static void check_early(void)
+{
+	struct card card;
+	setenv("FI_WEFT_PEER_TIMEOUT", "2", 1);
+	pid_t child = spawn(send_early, &card);
+	sleep(3);
+	for (uint64_t i = early_count, in; i-- > 0;) {
+		OK(fi_trecv(a.ep, &in, 8, NULL, a.peer, i, 0, NULL));
+		next(a.rx);
+		GIVES(in, i);
+	}
+	OK(fi_inject(a.ep, "", 0, a.peer));
+	succeeds(child);
+	close_node(&a);
+}
+
+static void send_and_exit(void)
+{
+	for (uint64_t i = 0; i < 1000; i++)
+		OK(fi_inject(b.ep, &i, 8, b.peer));
+}
+
+// What a program has injected arrives though it exits at once, with no connection yet and closing nothing.
+static void check_exit(void)
+{
+	struct card card;
+	succeeds(spawn(send_and_exit, &card));
+	for (uint64_t i = 0, in; i < 1000; i++) {
+		OK(fi_recv(a.ep, &in, 8, NULL, FI_ADDR_UNSPEC, NULL));
+		next(a.rx);
+		GIVES(in, i);
+	}
+	close_node(&a);
+}
+
+enum { thread_count = 4, rounds = 2000 };
+static _Atomic uint64_t total;
+
+static void *exchange(void *number)
+{
+	static uint64_t words[thread_count][rounds];
+	for (uint64_t i = 0, t = (uintptr_t)number; i < rounds; i++) {
+		OK(fi_trecv(b.ep, &words[t][i], 8, NULL, b.peer, t, 0, &words[t][i]));
+		OK(fi_tinject(a.ep, &i, 8, a.peer, t));
+		total += *(uint64_t *)next(b.rx).op_context;
+	}
+	return NULL;
+}
+
+static void check_threads(void)
+{
+	pthread_t all[thread_count];
+	b.counts = true;
+	pair();
+	for (int i = 0; i < thread_count; i++)
+		OK(pthread_create(&all[i], NULL, exchange, CONTEXT(i)));
+	OK(fi_cntr_wait(b.local, thread_count * rounds, patience));
+	for (int i = 0; i < thread_count; i++)
+		OK(pthread_join(all[i], NULL));
+	GIVES(total, thread_count * rounds * (rounds - 1) / 2);
+	unpair();
+}
+
+static volatile sig_atomic_t ticks;
+
+static void tick(int unused)
+{
+	volatile char deep[12 << 10];
+	for (size_t i = 0; i < sizeof deep; i++)
+		deep[i] = 0;
+	ticks++;
+}
+
+// A handler that the program has installed in the usual way may run in the midst of a call.
+static void check_signals(void)
+{
+	fi_freeinfo(hints_for(&a));
+	open_domain(&a);
+	signal(SIGALRM, tick);
+	close_node(&a);
+	pair();
+	OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL));
+	while (ticks < 400)
+		settle();
+	OK(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
+	unpair();
+}
