@@ -19,7 +19,6 @@ type domain struct {
 	object
 	fabric *fabric
 	format C.uint32_t // of addresses
-	mrMode C.int
 	names  memory.Names
 	// counted has the counter of each *memory.Region that has one.
 	counted sync.Map
@@ -41,15 +40,29 @@ func weftDomain(fid *C.struct_fid_fabric, info *C.struct_fi_info, out **C.struct
 		return refuse(C.FI_ENOSYS, noAuthKeys)
 	}
 	f := own[fabric](fid)
-	d := &domain{fabric: f, format: info.addr_format, mrMode: info.domain_attr.mr_mode, queue: work.NewCQ(f.host.Spin)}
-	if d.mrMode&C.WEFT_MR_BASIC != 0 {
-		d.mrMode = C.FI_MR_PROV_KEY | C.FI_MR_VIRT_ADDR
-	}
+	d := &domain{fabric: f, format: info.addr_format, queue: work.NewCQ(f.host.Spin)}
 	ctx, stop := context.WithCancel(context.Background())
 	d.changed.L, d.stop, d.kick, d.stopped = &d.mu, stop, make(chan struct{}, 1), make(chan struct{})
 	go d.run(ctx)
 	d.publish(d, C.FI_CLASS_DOMAIN, &f.object, unsafe.Pointer(out))
+	d.c.mr_mode = info.domain_attr.mr_mode
+	d.settleMode(info)
 	return 0
+}
+
+func (d *domain) settleMode(info *C.struct_fi_info) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.c.mr_settled && info.caps&(C.FI_RMA|C.FI_ATOMIC) != 0 && info.domain_attr != nil {
+		d.c.mr_mode, d.c.mr_settled = info.domain_attr.mr_mode, true
+	}
+}
+
+// has reports whether regions have a mode.
+func (d *domain) has(mode C.int) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.c.mr_mode&(mode|C.WEFT_MR_BASIC) != 0
 }
 
 func (d *domain) close() {

@@ -82,6 +82,7 @@ func weftEndpoint(fid *C.struct_fid_domain, info *C.struct_fi_info, out **C.stru
 		return refuse(C.FI_ENOSYS, noAuthKeys)
 	}
 	e := &endpoint{domain: own[domain](fid), connected: info.ep_attr._type == C.FI_EP_MSG, caps: uint64(info.caps), address: sourceOf(info)}
+	e.domain.settleMode(info)
 	e.minMulti, e.claims = defaultMinMulti, map[uintptr]work.Ref{}
 	if info.tx_attr != nil {
 		e.tx.flags, e.order = uint64(info.tx_attr.op_flags), uint64(info.tx_attr.msg_order)

@@ -90,13 +90,29 @@ static bool check_endpoint(const struct query *q)
 	       (q->ep.tx_ctx_cnt == FI_SHARED_CONTEXT || within(q, "ep_attr->tx_ctx_cnt", q->ep.tx_ctx_cnt, 1));
 }
 
+// mr_mode_for takes keys of weft's own, which cannot be guessed, whenever the program allows them.
+static int mr_mode_for(const struct query *q)
+{
+	int asked = q->domain.mr_mode;
+	if (asked & WEFT_MR_SCALABLE)
+		return WEFT_MR_SCALABLE;
+	if ((asked & WEFT_MR_BASIC) || q->version < FI_VERSION(1, 5))
+		return WEFT_MR_BASIC;
+	return q->hinted ? asked & (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED) : FI_MR_PROV_KEY;
+}
+
 static bool check_domain(const struct query *q)
 {
 	const struct fi_domain_attr *d = &q->domain;
+	const struct weft_object *open = (const void *)d->domain;
 	if (q->fabric.name && strcmp(q->fabric.name, "weft") != 0 && !weft_renamed())
 		return unmet(q, "the hint fabric_attr->name is \"%s\", and weft's is \"weft\"", q->fabric.name);
 	if ((d->mr_mode & WEFT_MR_BASIC) && (d->mr_mode & WEFT_MR_SCALABLE))
 		return unmet(q, "the hint domain_attr->mr_mode has both FI_MR_BASIC and FI_MR_SCALABLE");
+	if ((open && open->fid.ops != &weft_object_ops) || (q->fabric.fabric && q->fabric.fabric->fid.ops != &weft_object_ops))
+		return unmet(q, "the hint domain_attr->domain or fabric_attr->fabric is another provider's");
+	if (open && open->mr_settled && (open->mr_mode & ~mr_mode_for(q) & ~FI_MR_ALLOCATED))
+		return unmet(q, "the hint domain_attr->mr_mode lacks a bit that the domain in the hint domain_attr->domain was opened with");
 	return among(q, "domain_attr->caps", d->caps, REACH, FI_TYPE_CAPS) && within(q, "domain_attr->cq_data_size", d->cq_data_size, 8) &&
 	       within(q, "domain_attr->mr_iov_limit", d->mr_iov_limit, 1) && within(q, "domain_attr->max_ep_tx_ctx", d->max_ep_tx_ctx, 1) &&
 	       within(q, "domain_attr->max_ep_rx_ctx", d->max_ep_rx_ctx, 1) && within(q, "domain_attr->max_ep_srx_ctx", d->max_ep_srx_ctx, 0) &&
@@ -149,17 +165,6 @@ static uint64_t caps_for(uint64_t asked, enum fi_ep_type type)
 	return caps | REACH;
 }
 
-// mr_mode_for takes keys of weft's own, which cannot be guessed, whenever the program allows them.
-static int mr_mode_for(const struct query *q)
-{
-	int asked = q->domain.mr_mode;
-	if (asked & WEFT_MR_SCALABLE)
-		return WEFT_MR_SCALABLE;
-	if ((asked & WEFT_MR_BASIC) || q->version < FI_VERSION(1, 5))
-		return WEFT_MR_BASIC;
-	return q->hinted ? asked & (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED) : FI_MR_PROV_KEY;
-}
-
 #define OR(asked, usual) ((asked) ? (asked) : (usual))
 #define AT_LEAST(asked, usual) ((asked) > (usual) ? (asked) : (size_t)(usual))
 
@@ -167,6 +172,7 @@ static struct fi_info *describe(const struct query *q, enum fi_ep_type type, cha
 {
 	uint64_t caps = caps_for(q->hints.caps, type), order = ORDERS | q->tx.msg_order | q->rx.msg_order;
 	union weft_address destination = q->destination;
+	const struct weft_object *open = (const void *)q->domain.domain;
 	struct fi_tx_attr tx = {
 		.caps = caps & TX_CAPS,
 		.op_flags = q->tx.op_flags,
@@ -203,7 +209,7 @@ static struct fi_info *describe(const struct query *q, enum fi_ep_type type, cha
 		.data_progress = OR(q->domain.data_progress, FI_PROGRESS_AUTO),
 		.resource_mgmt = OR(q->domain.resource_mgmt, FI_RM_ENABLED),
 		.av_type = q->domain.av_type,
-		.mr_mode = mr_mode_for(q),
+		.mr_mode = open && open->mr_settled ? open->mr_mode : mr_mode_for(q),
 		.mr_key_size = 8,
 		.cq_data_size = 8,
 		.cq_cnt = AT_LEAST(q->domain.cq_cnt, many),

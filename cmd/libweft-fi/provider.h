@@ -58,6 +58,9 @@ struct weft_object {
 		struct fid_stx stx;
 	};
 	void *owner;
+	// A domain's mode is settled by the first fi_info that has FI_RMA or FI_ATOMIC. Open MPI opens it with another.
+	int mr_mode;
+	bool mr_settled;
 };
 
 // A request is any call that moves data. A context may be any number, so Go must never take it for a pointer.

@@ -49,8 +49,8 @@ func weftRegister(fid *C.struct_fid, attr C.weft_mr_attr, flags C.uint64_t, out 
 	}
 	_, ownKey, _ := registered.Remote().Raw("iwarp")
 	inner, _ := d.fabric.host.Regions.Lookup(ownKey)
-	r := &region{domain: d, weft: registered, named: memory.Named{Region: inner, Chosen: d.mrMode&C.FI_MR_PROV_KEY == 0}}
-	if r.named.Region.Borrowed = true; d.mrMode&C.FI_MR_VIRT_ADDR != 0 {
+	r := &region{domain: d, weft: registered, named: memory.Named{Region: inner, Chosen: !d.has(C.FI_MR_PROV_KEY)}}
+	if r.named.Region.Borrowed = true; d.has(C.FI_MR_VIRT_ADDR) {
 		r.named.Origin = uint64(uintptr(iov.iov_base))
 	}
 	if r.key = uint64(attr.requested_key); !r.named.Chosen || access != weft.Local { // a key that grants nothing may be any
