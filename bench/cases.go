@@ -153,7 +153,7 @@ func (b *bench) compare(name string, m metric, own program, rivals []contender, 
 func (b *bench) cases() []benchCase {
 	all := slices.Concat(b.shmCases(), b.costCases(shm), b.tcpCases(), b.costCases(tcp), b.busyCases(shm))
 	for _, t := range transports {
-		all = slices.Concat(all, b.sweepCases(t), b.peerCases(t))
+		all = slices.Concat(all, b.providerCases(t), b.sweepCases(t), b.peerCases(t))
 	}
 	for _, c := range all {
 		for _, each := range c.contenders {

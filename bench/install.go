@@ -29,6 +29,7 @@ const (
 	needPeers
 	needPingpong
 	needStream
+	needProvider
 	needEarlierWeft
 	needEarlierBench
 )
@@ -47,7 +48,7 @@ func (b *bench) prepare(ctx context.Context, cases []benchCase) error {
 		return errors.New("pinning needs taskset, from util-linux")
 	}
 	steps := map[prerequisite]func(context.Context) error{
-		needWeft: b.buildWeft, needPeers: b.installPeers, needPingpong: installPingpong, needStream: b.buildStream,
+		needWeft: b.buildWeft, needPeers: b.installPeers, needPingpong: installPingpong, needStream: b.buildStream, needProvider: b.buildProvider,
 		needEarlierWeft:  func(ctx context.Context) error { return b.buildEarlier(ctx, "cmd/weft") },
 		needEarlierBench: func(ctx context.Context) error { return b.buildEarlier(ctx, "bench") },
 	}
@@ -179,17 +180,22 @@ func installPingpong(ctx context.Context) error {
 	return installDebian(ctx, "libfabric-bin", "fi_pingpong")
 }
 
-// buildStream builds against the system's libfabric, since conda-forge's has no
-// headers. Like fi_pingpong, the program then runs on the newer library.
-func (b *bench) buildStream(ctx context.Context) error {
+func needHeaders(ctx context.Context) error {
 	const purpose = "measuring libfabric"
 	if _, err := exec.LookPath("cc"); err != nil {
 		return errors.New(purpose + " needs a C compiler, cc")
 	}
 	if runTool(ctx, "cc", "-include", "rdma/fabric.h", "-fsyntax-only", "-x", "c", os.DevNull) != nil {
-		if err := installDebian(ctx, "libfabric-dev", purpose); err != nil {
-			return err
-		}
+		return installDebian(ctx, "libfabric-dev", purpose)
+	}
+	return nil
+}
+
+// buildStream builds against the system's libfabric, since conda-forge's has no
+// headers. Like fi_pingpong, the program then runs on the newer library.
+func (b *bench) buildStream(ctx context.Context) error {
+	if err := needHeaders(ctx); err != nil {
+		return err
 	}
 	program := filepath.Join(b.dir, "stream")
 	if err := os.WriteFile(program+".c", []byte(streamSource), 0o644); err != nil {

@@ -117,10 +117,16 @@ func (b *bench) sweepJob(t transport, test, op string) *job {
 // system's. They take a count and no time, so each run's speed sets the next one's count.
 func (b *bench) peerJob(t transport, needs []prerequisite, perSecond float64, echoes bool,
 	commands func(port string, n int) pair, parse func(string) (figures, error)) *job {
+	if t.libfabric == "weft" {
+		needs = append(needs, needProvider)
+	}
 	return b.pairJob(t, append(needs, needPeers), func(port string) pair {
 		p := commands(port, max(window, int(perSecond*b.time.Seconds())))
 		p.client, p.tidies = append(slices.Clone(p.client), "127.0.0.1"), true
 		p.env = append(p.env, "LD_LIBRARY_PATH="+filepath.Join(b.peers, "lib"))
+		if t.libfabric == "weft" {
+			p.env = append(p.env, "FI_PROVIDER_PATH="+b.dir, "FI_WEFT_PROVIDERS="+t.provider)
+		}
 		return p
 	}, func(out string) (figures, error) {
 		got, err := parse(out)
