@@ -18,7 +18,7 @@ import (
 //export weftAccess
 func weftAccess(fid *C.struct_fid_ep, call *C.struct_weft_request) C.ssize_t {
 	e := own[endpoint](fid)
-	e.domain.mu.Lock()
+	e.domain.lock()
 	defer e.domain.unlock()
 	flags := e.tx.flagsOf(call.flags)
 	r := work.Request{Kind: work.Write, Level: work.Delivered, Fence: e.fenced()}

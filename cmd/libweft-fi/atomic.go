@@ -69,7 +69,7 @@ func elements(list C.weft_iocs, count C.size_t, size int, present bool) (v work.
 func weftAtomic(fid *C.struct_fid_ep, form, callFlags C.uint64_t, m C.weft_msg_atomic, compareList C.weft_iocs, compareCount C.size_t,
 	resultList C.weft_iocs, resultCount C.size_t) C.ssize_t {
 	e := own[endpoint](fid)
-	e.domain.mu.Lock()
+	e.domain.lock()
 	defer e.domain.unlock()
 	flags := e.tx.flagsOf(callFlags)
 	c, ok := computation(m.datatype, m.op, form)

@@ -65,8 +65,8 @@ func (v *av) insert(all []netip.AddrPort, names *C.fi_addr_t, flags C.uint64_t, 
 	if flags&^(C.FI_MORE|C.FI_SYNC_ERR) != 0 {
 		return refuse(C.FI_ENOSYS, "fi_av_insert takes only the flags FI_MORE and FI_SYNC_ERR, and has %#x", flags)
 	}
-	v.domain.mu.Lock()
-	defer v.domain.mu.Unlock()
+	v.domain.lock()
+	defer v.domain.unlock()
 	for i, a := range all {
 		name, verdict := noAddress, C.int(0)
 		switch a = netip.AddrPortFrom(a.Addr().Unmap(), a.Port()); {
@@ -139,8 +139,8 @@ func weftAVInsertRange(fid *C.struct_fid_av, node C.weft_text, nodes C.size_t, s
 //export weftAVRemove
 func weftAVRemove(fid *C.struct_fid_av, names *C.fi_addr_t, count C.size_t, _ C.uint64_t) (err C.int) {
 	v := own[av](fid)
-	v.domain.mu.Lock()
-	defer v.domain.mu.Unlock()
+	v.domain.lock()
+	defer v.domain.unlock()
 	for _, name := range unsafe.Slice(names, count) {
 		a := v.at(name)
 		if !a.IsValid() {
@@ -164,8 +164,8 @@ func weftAVRemove(fid *C.struct_fid_av, names *C.fi_addr_t, count C.size_t, _ C.
 //export weftAVLookup
 func weftAVLookup(fid *C.struct_fid_av, name C.fi_addr_t, addr unsafe.Pointer, n *C.size_t) C.int {
 	v := own[av](fid)
-	v.domain.mu.Lock()
-	defer v.domain.mu.Unlock()
+	v.domain.lock()
+	defer v.domain.unlock()
 	a := v.at(name)
 	if !a.IsValid() {
 		return refuse(C.FI_EINVAL, "fi_av_lookup: %#x is not in the address vector", name)

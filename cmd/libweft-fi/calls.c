@@ -24,7 +24,24 @@
 #define IOV const struct iovec *iov, void **desc, size_t count
 #define TO .peer = peer, .context = (uintptr_t)context
 
-#define RECV(name, ...) CALL(name, weftReceive, FI_MSG | FI_RECV, __VA_ARGS__)
+static ssize_t receive(struct fid_ep *ep, struct weft_request *r)
+{
+	struct weft_backlog *b = ((struct weft_object *)ep)->backlog;
+	if (!b || r->count != 1 || (r->flags & ~(WEFT_DEFAULTS | FI_COMPLETION | FI_MORE | DATA)) || __atomic_exchange_n(&b->locked, 1, __ATOMIC_ACQUIRE))
+		return weftReceive(ep, r);
+	size_t usual = __atomic_load_n(&b->usual, __ATOMIC_RELAXED);
+	bool deferred = usual && b->count < WEFT_BACKLOG && (r->iov->iov_len <= WEFT_SHORT || r->iov->iov_len == usual);
+	if (deferred) {
+		struct weft_deferred *d = &b->slots[b->count];
+		*d = (struct weft_deferred){ep, *r, *r->iov};
+		d->request.iov = &d->iov;
+		__atomic_store_n(&b->count, b->count + 1, __ATOMIC_RELEASE);
+	}
+	__atomic_store_n(&b->locked, 0, __ATOMIC_RELEASE);
+	return deferred ? 0 : weftReceive(ep, r);
+}
+
+#define RECV(name, ...) CALL(name, receive, FI_MSG | FI_RECV, __VA_ARGS__)
 #define SEND(name, ...) CALL(name, weftSend, FI_MSG | FI_SEND, __VA_ARGS__)
 RECV(msg_recv, (EP, SINK, void *desc, fi_addr_t peer, void *context), USUAL, ONE(buf, len), TO)
 RECV(msg_recvv, (EP, IOV, fi_addr_t peer, void *context), USUAL, SOME, TO)
@@ -40,7 +57,7 @@ struct fi_ops_msg weft_msg_ops = {
 	sizeof weft_msg_ops, msg_recv, msg_recvv, msg_recvmsg, msg_send, msg_sendv, msg_sendmsg, msg_inject, msg_senddata, msg_injectdata,
 };
 
-#define TRECV(name, ...) CALL(name, weftReceive, FI_TAGGED | FI_RECV, __VA_ARGS__)
+#define TRECV(name, ...) CALL(name, receive, FI_TAGGED | FI_RECV, __VA_ARGS__)
 #define TSEND(name, ...) CALL(name, weftSend, FI_TAGGED | FI_SEND, __VA_ARGS__)
 TRECV(tag_recv, (EP, SINK, void *desc, fi_addr_t peer, uint64_t tag, uint64_t ignore, void *context), USUAL, ONE(buf, len), TO, .tag = tag, .ignore = ignore)
 TRECV(tag_recvv, (EP, IOV, fi_addr_t peer, uint64_t tag, uint64_t ignore, void *context), USUAL, SOME, TO, .tag = tag, .ignore = ignore)

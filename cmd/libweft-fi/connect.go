@@ -39,7 +39,7 @@ func begin(fid *C.struct_fid_ep) (*endpoint, C.int) {
 	if !ok || !e.connected {
 		return nil, refuse(C.FI_ENOSYS, "only an active FI_EP_MSG connects or accepts")
 	}
-	e.domain.mu.Lock()
+	e.domain.lock()
 	err := e.enable()
 	if err == 0 && (e.begun || e.ended) {
 		err = refuse(C.FI_EOPBADSTATE, "an endpoint connects or accepts once: open another")
@@ -76,7 +76,7 @@ func weftConnect(fid *C.struct_fid_ep, addr, data C.weft_bytes, n C.size_t) C.in
 	e.dialling.Go(func() {
 		defer stop()
 		conn, err := node.host.Dial(ctx, to.String(), e.protocol(), o)
-		e.domain.mu.Lock()
+		e.domain.lock()
 		defer e.domain.unlock()
 		e.joined(conn, err, true)
 	})
@@ -129,7 +129,7 @@ func (e *endpoint) joined(conn *link.Conn, err error, dialled bool) {
 }
 
 func (e *endpoint) disconnected(cause error) {
-	e.domain.mu.Lock()
+	e.domain.lock()
 	defer e.domain.unlock()
 	if e.closed {
 		return
@@ -165,7 +165,7 @@ func weftShutdown(fid *C.struct_fid_ep, _ C.uint64_t) C.int {
 		return -C.FI_ENOSYS
 	}
 	e.finish()
-	e.domain.mu.Lock()
+	e.domain.lock()
 	defer e.domain.unlock()
 	e.domain.collect()
 	return 0
@@ -177,8 +177,8 @@ func weftGetPeer(fid *C.struct_fid_ep, addr unsafe.Pointer, n *C.size_t) C.int {
 	if !ok || !e.connected {
 		return -C.FI_ENOSYS
 	}
-	e.domain.mu.Lock()
-	defer e.domain.mu.Unlock()
+	e.domain.lock()
+	defer e.domain.unlock()
 	if !e.destination.IsValid() {
 		return -C.FI_ENOTCONN
 	}

@@ -72,7 +72,7 @@ func (c *counter) countRemote() {
 }
 
 func (c *counter) load(n *atomic.Uint64) C.uint64_t {
-	c.domain.mu.Lock()
+	c.domain.lock()
 	defer c.domain.unlock()
 	c.domain.poll()
 	c.seen = c.sum()
@@ -94,7 +94,7 @@ func weftCounterErrors(fid *C.struct_fid_cntr) C.uint64_t {
 //export weftCounterChange
 func weftCounterChange(fid *C.struct_fid_cntr, value C.uint64_t, errors, add C.bool) C.int {
 	c := own[counter](fid)
-	c.domain.mu.Lock()
+	c.domain.lock()
 	defer c.domain.unlock()
 	n := &c.value
 	if errors {
@@ -111,7 +111,7 @@ func weftCounterChange(fid *C.struct_fid_cntr, value C.uint64_t, errors, add C.b
 //export weftCounterWait
 func weftCounterWait(fid *C.struct_fid_cntr, threshold C.uint64_t, timeout C.int) C.int {
 	c := own[counter](fid)
-	c.domain.mu.Lock()
+	c.domain.lock()
 	defer c.domain.unlock()
 	failed := c.errors.Load()
 	c.domain.await(timeout, func() bool { return c.value.Load() >= uint64(threshold) || c.errors.Load() != failed })

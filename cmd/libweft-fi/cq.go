@@ -89,7 +89,7 @@ func (q *cq) control(command C.int, arg unsafe.Pointer) C.int {
 }
 
 func (d *domain) controlBell(r ringer, b *bell, command C.int, arg unsafe.Pointer) C.int {
-	d.mu.Lock()
+	d.lock()
 	defer d.unlock()
 	was := b.open
 	err := b.control(command, arg)
@@ -100,8 +100,8 @@ func (d *domain) controlBell(r ringer, b *bell, command C.int, arg unsafe.Pointe
 }
 
 func (d *domain) dropBell(r ringer, b *bell) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	d.lock()
+	defer d.unlock()
 	d.bells = slices.DeleteFunc(d.bells, func(other ringer) bool { return other == r })
 	b.close()
 }
@@ -138,7 +138,7 @@ func (q *cq) add(err error) *entry {
 func weftCQRead(fid *C.struct_fid_cq, buf unsafe.Pointer, count C.size_t, from *C.fi_addr_t, timeout C.int) C.ssize_t {
 	q := own[cq](fid)
 	d := q.domain
-	d.mu.Lock()
+	d.lock()
 	switch q.reads++; {
 	case q.entries.Len() > 0 && q.reads%pollEvery != 0 && count > 0:
 		d.uncork()
@@ -186,7 +186,7 @@ func (q *cq) drop(n int) {
 //export weftCQReadError
 func weftCQReadError(fid *C.struct_fid_cq, out *C.struct_fi_cq_err_entry, _ C.uint64_t) C.ssize_t {
 	q := own[cq](fid)
-	q.domain.mu.Lock()
+	q.domain.lock()
 	defer q.domain.unlock()
 	entries := q.entries.Items()
 	if len(entries) == 0 || entries[0].err == nil {
@@ -218,15 +218,15 @@ func weftCQReadError(fid *C.struct_fid_cq, out *C.struct_fi_cq_err_entry, _ C.ui
 //export weftCQText
 func weftCQText(fid *C.struct_fid_cq, number C.int, _ C.weft_bytes, buf *C.char, n C.size_t) C.weft_text {
 	q := own[cq](fid)
-	q.domain.mu.Lock()
-	defer q.domain.mu.Unlock()
+	q.domain.lock()
+	defer q.domain.unlock()
 	return q.reasons.explain(number, buf, n)
 }
 
 //export weftCQSignal
 func weftCQSignal(fid *C.struct_fid_cq) C.int {
 	q := own[cq](fid)
-	q.domain.mu.Lock()
+	q.domain.lock()
 	defer q.domain.unlock()
 	q.signalled, q.domain.news = true, true
 	return 0

@@ -23,9 +23,10 @@ type domain struct {
 	// counted has the counter of each *memory.Region that has one.
 	counted sync.Map
 
-	mu    sync.Mutex
-	queue *work.CQ // for all its endpoints
-	eq    *eq      // for those that have none
+	mu      sync.Mutex
+	queue   *work.CQ // for all its endpoints
+	eq      *eq      // for those that have none
+	backlog *C.struct_weft_backlog
 	operations
 	pump
 }
@@ -41,6 +42,8 @@ func weftDomain(fid *C.struct_fid_fabric, info *C.struct_fi_info, out **C.struct
 	}
 	f := own[fabric](fid)
 	d := &domain{fabric: f, format: info.addr_format, queue: work.NewCQ(f.host.Spin)}
+	d.backlog = (*C.struct_weft_backlog)(C.malloc(C.sizeof_struct_weft_backlog))
+	d.backlog.locked, d.backlog.count, d.backlog.usual = 0, 0, 0
 	ctx, stop := context.WithCancel(context.Background())
 	d.changed.L, d.stop, d.kick, d.stopped = &d.mu, stop, make(chan struct{}, 1), make(chan struct{})
 	go d.run(ctx)
@@ -51,8 +54,8 @@ func weftDomain(fid *C.struct_fid_fabric, info *C.struct_fi_info, out **C.struct
 }
 
 func (d *domain) settleMode(info *C.struct_fi_info) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	d.lock()
+	defer d.unlock()
 	if !d.c.mr_settled && info.caps&(C.FI_RMA|C.FI_ATOMIC) != 0 && info.domain_attr != nil {
 		d.c.mr_mode, d.c.mr_settled = info.domain_attr.mr_mode, true
 	}
@@ -60,8 +63,8 @@ func (d *domain) settleMode(info *C.struct_fi_info) {
 
 // has reports whether regions have a mode.
 func (d *domain) has(mode C.int) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	d.lock()
+	defer d.unlock()
 	return d.c.mr_mode&(mode|C.WEFT_MR_BASIC) != 0
 }
 
@@ -69,12 +72,13 @@ func (d *domain) close() {
 	d.stop()
 	<-d.stopped
 	d.queue.Close()
+	C.free(unsafe.Pointer(d.backlog))
 }
 
 func (d *domain) bind(other closer, flags uint64) C.int {
 	q, ok := other.(*eq)
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	d.lock()
+	defer d.unlock()
 	switch {
 	case flags != 0:
 		return refuse(C.FI_ENOSYS, "fi_domain_bind: weft registers memory at once, and takes no flags")

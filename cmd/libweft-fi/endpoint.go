@@ -106,8 +106,8 @@ func weftEndpoint(fid *C.struct_fid_domain, info *C.struct_fi_info, out **C.stru
 
 func (e *endpoint) bind(other closer, flags uint64) C.int {
 	d := e.domain
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	d.lock()
+	defer d.unlock()
 	if e.enabled {
 		return refuse(C.FI_EOPBADSTATE, "fi_ep_bind comes before fi_enable")
 	}
@@ -164,7 +164,7 @@ func (e *endpoint) bindCounter(c *counter, flags uint64) {
 func (e *endpoint) protocol() native.Protocol {
 	var warned sync.Once
 	return native.Protocol{Profile: wire.Profile{
-		Names: &e.domain.names, Served: e.served, Depth: C.WEFT_TX_SIZE, AfterSends: e.order&C.WEFT_AFTER_SENDS != 0,
+		Names: &e.domain.names, Served: e.served, Depth: C.WEFT_TX_SIZE, Standby: standby, AfterSends: e.order&C.WEFT_AFTER_SENDS != 0,
 		Starved: func(err error) { warned.Do(func() { logText(C.FI_LOG_WARN, "receives are waiting: "+textOf(err)) }) },
 	}}
 }
@@ -215,12 +215,12 @@ func (e *endpoint) enable() C.int {
 		e.doChores()
 	}
 	C.weft_mind_signals()
-	e.enabled = true
+	e.enabled, e.c.backlog = true, e.domain.backlog
 	return 0
 }
 
 func (e *endpoint) control(command C.int, arg unsafe.Pointer) C.int {
-	e.domain.mu.Lock()
+	e.domain.lock()
 	defer e.domain.unlock()
 	if command == C.FI_ENABLE {
 		return e.enable()
@@ -242,8 +242,8 @@ func (e *endpoint) control(command C.int, arg unsafe.Pointer) C.int {
 }
 
 func (e *endpoint) setName(a netip.AddrPort) C.int {
-	e.domain.mu.Lock()
-	defer e.domain.mu.Unlock()
+	e.domain.lock()
+	defer e.domain.unlock()
 	if e.rdm != nil || e.begun {
 		return refuse(C.FI_EOPBADSTATE, "fi_setname: the endpoint has its address already")
 	}
@@ -252,8 +252,8 @@ func (e *endpoint) setName(a netip.AddrPort) C.int {
 }
 
 func (e *endpoint) name() (netip.AddrPort, C.int) {
-	e.domain.mu.Lock()
-	defer e.domain.mu.Unlock()
+	e.domain.lock()
+	defer e.domain.unlock()
 	if e.connected {
 		return e.address, 0
 	}
@@ -289,7 +289,7 @@ func (e *endpoint) peer(name C.fi_addr_t) (*link.Peer, C.int) {
 func (e *endpoint) finish() {
 	e.finishing.Do(func() {
 		d := e.domain
-		d.mu.Lock()
+		d.lock()
 		e.ended = true
 		e.abandonHeld()
 		conn, rdm := e.conn, e.rdm
@@ -310,7 +310,7 @@ func (e *endpoint) finish() {
 
 func (e *endpoint) cancelAll() {
 	d := e.domain
-	d.mu.Lock()
+	d.lock()
 	defer d.unlock()
 	for _, o := range slices.Backward(d.all) {
 		if o.e == e && !o.silent {
@@ -322,11 +322,11 @@ func (e *endpoint) cancelAll() {
 
 func (e *endpoint) close() {
 	d := e.domain
-	d.mu.Lock()
+	d.lock()
 	if e.closed = true; e.av != nil {
 		e.av.endpoints = slices.DeleteFunc(e.av.endpoints, func(other *endpoint) bool { return other == e })
 	}
-	d.mu.Unlock()
+	d.unlock()
 	e.finish()
 	e.eq.forget(&e.object)
 	process.Lock()

@@ -24,7 +24,7 @@ var codes = []struct {
 	cause error
 	code  C.int
 }{
-	{errs.ErrEmpty, C.FI_ENOMSG}, {errs.ErrTruncated, C.FI_ETRUNC}, {errs.ErrAccess, C.FI_EACCES}, {errs.ErrRange, C.FI_EACCES},
+	{errInvalid, C.FI_EINVAL}, {errs.ErrEmpty, C.FI_ENOMSG}, {errs.ErrTruncated, C.FI_ETRUNC}, {errs.ErrAccess, C.FI_EACCES}, {errs.ErrRange, C.FI_EACCES},
 	{errs.ErrAuth, C.FI_EACCES}, {errs.ErrRejected, C.FI_ECONNREFUSED}, {errs.ErrWire, C.FI_ECONNABORTED},
 	{errs.ErrMemlock, C.FI_ENOMEM}, {errs.ErrFull, C.FI_ENOSPC}, {errors.ErrUnsupported, C.FI_ENOSYS},
 	{errRefused, C.FI_ECONNREFUSED}, {errInUse, C.FI_EADDRINUSE}, {errNoAddress, C.FI_EADDRNOTAVAIL}, {syscall.EACCES, C.FI_EACCES},
@@ -34,6 +34,8 @@ var codes = []struct {
 
 // errCancelled is for what the program itself has ended. A message that its sender withdrew is an error of another kind.
 var errCancelled = errors.New("the receive was cancelled")
+
+var errInvalid = errors.New("invalid argument")
 
 func codeOf(err error) C.int {
 	for _, c := range codes {

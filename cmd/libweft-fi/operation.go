@@ -149,7 +149,9 @@ func (e *endpoint) transmitted(o *details, err error) {
 func (e *endpoint) received(o *details, c *work.Completion) {
 	err := c.Err
 	switch {
-	case err == nil, errors.Is(err, errs.ErrTruncated):
+	case err == nil:
+		e.domain.tookMessage(c.N, o.size)
+	case errors.Is(err, errs.ErrTruncated):
 	case o.cancelled:
 		err = errCancelled
 	case e.connected && (e.ended || errors.Is(err, io.EOF)): // as on an adapter, where the end of a connection flushes its receives

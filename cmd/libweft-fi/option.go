@@ -17,8 +17,8 @@ import (
 func weftGetOption(fid *C.struct_fid, level, name C.int, value unsafe.Pointer, n *C.size_t) C.int {
 	size, ok := fixedOption(name)
 	if e, active := selfOf(fid).(*endpoint); active && name == C.FI_OPT_MIN_MULTI_RECV {
-		e.domain.mu.Lock()
-		defer e.domain.mu.Unlock()
+		e.domain.lock()
+		defer e.domain.unlock()
 		size, ok = uint64(e.minMulti), true
 	}
 	if !ok || level != C.FI_OPT_ENDPOINT {
@@ -52,8 +52,8 @@ func weftSetOption(fid *C.struct_fid, level, name C.int, value C.weft_bytes, n C
 	case value == nil || n != 8:
 		return refuse(C.FI_EINVAL, "fi_setopt: option %d is a size_t", name)
 	case !fixed:
-		e.domain.mu.Lock()
-		defer e.domain.mu.Unlock()
+		e.domain.lock()
+		defer e.domain.unlock()
 		e.minMulti = int(min(*(*uint64)(value), math.MaxInt))
 	case *(*uint64)(value) > limit:
 		return refuse(C.FI_EINVAL, "fi_setopt: option %d is at most %d", name, limit)

@@ -42,27 +42,6 @@ enum { WEFT_OPT_MAX_MSG_SIZE = 12, WEFT_OPT_MAX_ATOMIC_SIZE = 15, WEFT_OPT_INJEC
 #define WEFT_AFTER_READS (FI_ORDER_RAR | FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RMA_RAR | FI_ORDER_RMA_WAR)
 #define WEFT_AFTER_SENDS (FI_ORDER_RAS | FI_ORDER_WAS)
 
-// An object is what the program holds. Owner is the Go half, which is pinned.
-struct weft_object {
-	union {
-		struct fid fid;
-		struct fid_fabric fabric;
-		struct fid_domain domain;
-		struct fid_av av;
-		struct fid_mr mr;
-		struct fid_eq eq;
-		struct fid_cq cq;
-		struct fid_cntr cntr;
-		struct fid_ep ep;
-		struct fid_pep pep;
-		struct fid_stx stx;
-	};
-	void *owner;
-	// A domain's mode is settled by the first fi_info that has FI_RMA or FI_ATOMIC. Open MPI opens it with another.
-	int mr_mode;
-	bool mr_settled;
-};
-
 // A request is any call that moves data. A context may be any number, so Go must never take it for a pointer.
 struct weft_request {
 	uint64_t kind;  // as its completion has it, such as FI_TAGGED | FI_SEND
@@ -79,6 +58,41 @@ struct weft_request {
 // A request with this flag takes its endpoint's flags too. One with the other is an inject.
 #define WEFT_DEFAULTS (1ULL << 60)
 #define WEFT_SILENT (1ULL << 61)
+
+// A call into Go costs as much as a short message does. So while a program is polling, the receives that it
+// posts for short messages are left in its domain's backlog, for the next call that gets there.
+enum { WEFT_BACKLOG = 64, WEFT_SHORT = 64 << 10 };
+struct weft_backlog {
+	int32_t locked, count;
+	size_t usual; // 0 unless it is open; else the size of the last buffer that took a short message, or any other short one
+	struct weft_deferred {
+		struct fid_ep *ep;
+		struct weft_request request;
+		struct iovec iov;
+	} slots[WEFT_BACKLOG];
+};
+
+// An object is what the program holds. Owner is the Go half, which is pinned.
+struct weft_object {
+	union {
+		struct fid fid;
+		struct fid_fabric fabric;
+		struct fid_domain domain;
+		struct fid_av av;
+		struct fid_mr mr;
+		struct fid_eq eq;
+		struct fid_cq cq;
+		struct fid_cntr cntr;
+		struct fid_ep ep;
+		struct fid_pep pep;
+		struct fid_stx stx;
+	};
+	void *owner;
+	struct weft_backlog *backlog; // of an endpoint that has been enabled
+	// A domain's mode is settled by the first fi_info that has FI_RMA or FI_ATOMIC. Open MPI opens it with another.
+	int mr_mode;
+	bool mr_settled;
+};
 
 // These let Go spell the signatures in libfabric's tables.
 typedef const void *weft_bytes;

@@ -20,17 +20,20 @@ const (
 	standby = 10 * time.Millisecond
 	// yieldAfter is the number of polls in vain from which a thread offers its core to others. Ranks often outnumber cores.
 	yieldAfter = 512
+	// maxLingers is how many polls after a transmit wait a little for its answer.
+	maxLingers = 4
 )
 
 // pump is how a domain's completions get from the engine to the program's queues and counters. The
 // program's own calls do that while it polls. A goroutine does while it sleeps or computes.
 type pump struct {
-	done   [128]work.Completion
-	chores []*endpoint // that have receives to post
-	corked []*endpoint // that may be holding sends back
-	idle   uint        // polls in a row that have found nothing
+	done    [128]work.Completion
+	chores  []*endpoint // that have receives to post
+	corked  []*endpoint // that may be holding sends back
+	lingers int         // polls that may yet wait a little for an answer
+	idle    uint        // polls in a row that have found nothing
 
-	polled   bool         // since the goroutine last looked
+	polled   atomic.Bool  // since the goroutine last looked
 	watched  bool         // the program has said that it will wait on a descriptor
 	parked   bool         // the goroutine waits for the engine
 	sleepers atomic.Int32 // threads that wait for changed
@@ -64,7 +67,10 @@ func (d *domain) announce() {
 
 // take deals with a batch of completions, and posts nothing.
 func (d *domain) take() (n int, moved bool) {
-	n, moved = d.queue.Step(d.done[:])
+	n, moved = d.queue.Step(d.done[:], d.lingers > 0)
+	if d.lingers--; n > 0 || d.lingers < 0 {
+		d.lingers = 0
+	}
 	for i := range n {
 		d.complete(&d.done[i])
 	}
@@ -101,7 +107,10 @@ func (d *domain) uncork() {
 
 // poll is collect by one of the program's threads.
 func (d *domain) poll() (busy bool) {
-	if d.polled, d.watched = true, false; d.parked && d.sleepers.Load() == 0 {
+	if !d.polled.Load() {
+		d.polled.Store(true)
+	}
+	if d.watched = false; d.parked && d.sleepers.Load() == 0 {
 		d.parked = false
 		d.queue.Rouse()
 	}
@@ -109,9 +118,9 @@ func (d *domain) poll() (busy bool) {
 	if d.idle++; d.collect() {
 		d.idle = 0
 	} else if d.idle >= yieldAfter && d.idle%32 == 0 {
-		d.mu.Unlock()
+		d.unlock()
 		wait.Yield()
-		d.mu.Lock()
+		d.lock()
 	}
 	return d.idle == 0
 }
@@ -127,13 +136,13 @@ func (d *domain) await(timeout C.int, ready func() bool) {
 			return
 		}
 		d.unlock() // for other threads
-		d.mu.Lock()
+		d.lock()
 	}
 	expired := false
 	if timeout >= 0 {
 		defer time.AfterFunc(limit-(wait.Now()-start), func() {
-			d.mu.Lock()
-			defer d.mu.Unlock()
+			d.lock()
+			defer d.unlock()
 			expired = true
 			d.changed.Broadcast()
 		}).Stop()
@@ -154,7 +163,7 @@ func (d *domain) handOver() {
 
 // watch is fi_trywait, for an object that has something to read if ready reports true.
 func (d *domain) watch(ready func() bool) bool {
-	d.mu.Lock()
+	d.lock()
 	defer d.unlock()
 	if d.uncork(); ready() {
 		return false
@@ -166,27 +175,32 @@ func (d *domain) watch(ready func() bool) bool {
 	return true
 }
 
-// run is the goroutine.
+// run is the goroutine. While the program polls, it keeps away from the lock.
 func (d *domain) run(ctx context.Context) {
 	defer close(d.stopped)
 	timer := time.NewTimer(standby)
 	defer timer.Stop()
 	for ctx.Err() == nil {
-		d.mu.Lock()
-		needed := !d.polled || d.watched || d.sleepers.Load() > 0
-		if needed {
+		d.lock()
+		needed := !d.polled.Swap(false) || d.watched || d.sleepers.Load() > 0
+		if d.parked, d.news = needed, true; needed { // a peer may have changed a counter
+			d.takeBacklog(true)
 			d.collect()
 		}
-		d.polled, d.parked, d.news = false, needed, true // a peer may have changed a counter
 		if d.unlock(); needed {
 			_ = d.queue.Park(ctx) // only ctx ends it with an error
 			continue
 		}
-		timer.Reset(standby)
-		select {
-		case <-timer.C:
-		case <-d.kick:
-		case <-ctx.Done():
+		for polled := true; polled; {
+			timer.Reset(wait.UntilMultiple(standby))
+			select {
+			case <-timer.C:
+				polled = d.polled.Swap(false)
+			case <-d.kick:
+				polled = false
+			case <-ctx.Done():
+				return
+			}
 		}
 	}
 }

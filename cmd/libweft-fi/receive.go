@@ -39,8 +39,13 @@ type held struct {
 //export weftReceive
 func weftReceive(fid *C.struct_fid_ep, call *C.struct_weft_request) C.ssize_t {
 	e := own[endpoint](fid)
-	e.domain.mu.Lock()
-	n := e.receive(call)
+	e.domain.lock()
+	n := C.ssize_t(-C.FI_EAGAIN)
+	if e.receives < C.WEFT_RX_SIZE && !e.rx.cq.full() {
+		n = e.receive(call)
+	} else {
+		e.domain.poll()
+	}
 	e.domain.unlock()
 	return n
 }
@@ -52,9 +57,6 @@ func (e *endpoint) receive(call *C.struct_weft_request) C.ssize_t {
 	switch {
 	case e.ended || !e.enabled && !e.connected:
 		err = refuse(C.FI_EOPBADSTATE, "the endpoint has not been enabled, or has been shut down")
-	case e.receives >= C.WEFT_RX_SIZE || e.rx.cq.full():
-		e.domain.poll()
-		err = -C.FI_EAGAIN
 	case flags&(C.FI_PEEK|C.FI_DISCARD) == 0:
 		r.Buf, r.More, size, err = gather(call)
 	}
@@ -171,7 +173,7 @@ func weftCancel(fid *C.struct_fid, context C.uintptr_t) C.ssize_t {
 		return -C.FI_ENOSYS
 	}
 	d := e.domain
-	d.mu.Lock()
+	d.lock()
 	defer d.unlock()
 	if !e.cancelHeld(uintptr(context)) {
 		for i := range d.all { // programs mostly cancel in the order that they posted

@@ -33,7 +33,7 @@ func (e *endpoint) transmit(name C.fi_addr_t, flags uint64, size int) (*link.Pee
 		return nil, -C.FI_EAGAIN
 	}
 	to, err := e.peer(name)
-	if err == 0 && !e.corked {
+	if e.domain.lingers = maxLingers; err == 0 && !e.corked {
 		e.corked, e.domain.corked = true, append(e.domain.corked, e)
 	}
 	return to, err
@@ -51,6 +51,7 @@ func weftSend(fid *C.struct_fid_ep, call *C.struct_weft_request) C.ssize_t {
 	e := own[endpoint](fid)
 	e.domain.mu.Lock()
 	n := e.send(call)
+	e.domain.catchUp() // while the message is on its way
 	e.domain.unlock()
 	return n
 }

@@ -41,7 +41,7 @@ func (w *worker) init(h *Host, p wire.Protocol, hot, depth, budget int) {
 	if w.inbox.Starved = w.profile.Starved; w.profile.Depth > 0 {
 		w.depth, w.inbox.BadTags = endpointDepth, 0
 	}
-	w.profile.Depth = cmp.Or(w.profile.Depth, QueueDepth)
+	w.profile.Depth, w.engine.Standby = cmp.Or(w.profile.Depth, QueueDepth), w.profile.Standby
 	w.members.Init(&w.engine, w.inbox.Spell)
 }
 

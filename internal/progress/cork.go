@@ -25,14 +25,15 @@ const (
 )
 
 type cork struct {
-	calls    uint32 // in a row that did not wait
-	gathered uint32 // calls that have lately shared a flush
-	coalesce bool
-	corked   bool
-	timed    bool // the goroutine will look soon
-	steady   bool // when it last looked, nothing had been left behind
-	lastPush time.Duration
-	corkedAt time.Duration
+	calls        uint32 // in a row that did not wait
+	gathered     uint32 // calls that have lately shared a flush
+	coalesce     bool
+	corked       bool
+	corkedLately bool // since the goroutine last looked
+	timed        bool // the goroutine will look soon
+	steady       bool // when it last looked, nothing had been left behind
+	lastPush     time.Duration
+	corkedAt     time.Duration
 }
 
 // Due counts a call that has nothing left to send. If it reports true, the call is to
@@ -83,7 +84,7 @@ func (s *Source) pushBurst(attended bool) {
 		s.poll()
 		now = wait.Now()
 	case queued > 0:
-		s.corked, s.gathered = true, min(s.gathered+1, 1<<10)
+		s.corked, s.corkedLately, s.gathered = true, true, min(s.gathered+1, 1<<10)
 	}
 	s.lastPush = now
 }

@@ -13,6 +13,7 @@ package progress
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 )
 
@@ -27,6 +28,12 @@ type Engine struct {
 	watchers int     // who wait for completions without polling
 	hot      HotSet[Source]
 	spinner  Spinner // for waits on several sources
+
+	// Standby, if set, is how rarely a goroutine may come to look in on callers that keep polling. Where they are
+	// threads of a C program, each look costs them some 50 µs.
+	Standby time.Duration
+	visits  uint
+	laps    atomic.Uint32 // visits, in units of keepingUp
 
 	waiters
 	keeping bool // in Hold
@@ -107,6 +114,23 @@ func (e *Engine) Poll(s *Source) Step {
 		}
 	}
 	return step
+}
+
+// Visit counts a poll, so that a goroutine with a long Standby can see it without the lock.
+func (e *Engine) Visit() {
+	if e.visits++; e.visits%keepingUp == 0 {
+		e.laps.Add(1)
+	}
+}
+
+// Linger polls the only hot source for up to a few microseconds, until something moves. It is for a caller
+// that must not wait, expects an answer, and pays much to come back.
+func (e *Engine) Linger() (moved bool) {
+	s := e.only
+	for n := uint32(0); s != nil && n <= s.spinner.stride/2 && !moved && e.want.Load() == 0; n++ {
+		moved = s.poll()
+	}
+	return moved
 }
 
 // Hold is Spin on the only hot source, for a caller that nobody else could find. It abandons

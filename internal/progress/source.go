@@ -16,6 +16,8 @@ const (
 	// keepingUp is the number of polls in a tick from which the goroutine leaves all to the
 	// callers. They soon reach whatever is waiting, and it would only copy their messages aside.
 	keepingUp = 256
+	// maxSkips is how many long ticks in a row a goroutine may take that for granted of an engine.
+	maxSkips = 32
 )
 
 // Driver does a source's work.
@@ -66,6 +68,7 @@ type Source struct {
 	standby    bool // a timer will
 	winding    bool // it is closing, and so has work that no caller waits for
 	armedWaits uint8
+	standbyFor time.Duration
 	polls      uint              // by callers, since the goroutine last looked
 	seen       provider.Activity // since each kind was last asked for
 
@@ -269,24 +272,34 @@ func (s *Source) run(wake <-chan struct{}, lifeline provider.QP, spinner Spinner
 			s.checkLifeline(lifeline)
 		}
 		s.attend(&spinner)
-		standby, state := s.standby, s.state
+		standby, pause, state := s.standby, s.standbyFor, s.state
 		s.engine.Unlock()
 		if state == stopped {
 			s.owner.Stopped() // not deferred: after a panic it would wait for ever for the lock
 			return
 		}
-		if standby {
-			tick.Reset(standbyTick)
-		} else {
-			tick.Stop()
-		}
-		checkLife = false
-		select {
-		case <-wake:
-		case <-s.kick:
-		case <-tick.C:
-		case <-life:
-			checkLife = true
+		for skips, laps := 0, s.engine.laps.Load(); ; skips++ {
+			if standby && pause > standbyTick {
+				tick.Reset(wait.UntilMultiple(pause))
+			} else if standby {
+				tick.Reset(pause)
+			} else {
+				tick.Stop()
+			}
+			checkLife = false
+			select {
+			case <-wake:
+			case <-s.kick:
+			case <-life:
+				checkLife = true
+			case <-tick.C:
+				if was := laps; pause > standbyTick && skips < maxSkips {
+					if laps, pause = s.engine.laps.Load(), min(2*pause, s.engine.Standby); laps != was {
+						continue
+					}
+				}
+			}
+			break
 		}
 	}
 }
@@ -307,8 +320,12 @@ func (s *Source) checkLifeline(lifeline provider.QP) {
 // attend works until the goroutine can stand by, or the source is armed.
 func (s *Source) attend(spinner *Spinner) {
 	e := s.engine
-	s.armed, s.standby = false, false
-	s.checkCork()
+	if s.checkCork(); s.standby && s.polls >= keepingUp && !s.corkedLately && e.Standby > 0 {
+		s.standbyFor, s.steady = min(2*s.standbyFor, e.Standby), false
+	} else {
+		s.standbyFor = standbyTick
+	}
+	s.armed, s.standby, s.corkedLately = false, false, false
 	for {
 		polls := s.polls
 		s.polls, e.woke, s.seen = 0, false, s.seen&^provider.Served

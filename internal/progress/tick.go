@@ -39,11 +39,8 @@ func (s *Source) Timeout() time.Duration { return s.timeout }
 func (s *Source) startTicks(timeout, peerTimeout time.Duration) {
 	s.timeout, s.period = timeout, max(min(timeout, peerTimeout)/ticksPerTimeout, minTick)
 	s.Note(provider.Heard)
-	s.timer = time.AfterFunc(s.untilTick(), s.tick)
+	s.timer = time.AfterFunc(wait.UntilMultiple(s.period), s.tick)
 }
-
-// untilTick lines all sources' ticks up, so that one wake-up serves many.
-func (s *Source) untilTick() time.Duration { return s.period - wait.Now()%s.period }
 
 func (s *Source) tick() {
 	s.engine.Lock()
@@ -66,7 +63,7 @@ func (s *Source) tick() {
 			"peer lost: nothing heard from it for %v", s.timeout))
 		return
 	}
-	s.timer.Reset(s.untilTick())
+	s.timer.Reset(wait.UntilMultiple(s.period))
 	s.owner.Beat()
 }
 

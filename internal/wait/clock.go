@@ -17,3 +17,6 @@ func Now() time.Duration {
 	}
 	return clock.Now()
 }
+
+// UntilMultiple returns the time until Now is next a multiple of period. That lines timers up, so that one wake-up serves many.
+func UntilMultiple(period time.Duration) time.Duration { return period - Now()%period }

@@ -1,6 +1,10 @@
 package wire
 
-import "github.com/weft/weft/internal/memory"
+import (
+	"time"
+
+	"github.com/weft/weft/internal/memory"
+)
 
 // Profile is how a Conn or an Endpoint serves a libfabric program. The zero value is for Go. Its
 // functions are called with the engine's lock.
@@ -14,6 +18,8 @@ type Profile struct {
 	// Depth takes the place of a connection's queue depth, and gives a Conn tags and as many
 	// receives as an Endpoint.
 	Depth int
+	// Standby is as the engine's.
+	Standby time.Duration
 	// AfterSends keeps one-sided operations behind earlier sends that wait for credit.
 	AfterSends bool
 }

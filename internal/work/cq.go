@@ -67,8 +67,18 @@ func (cq *CQ) Poll(out []Completion) int {
 	return n
 }
 
-// Step is Poll that also reports whether a connection has got on.
-func (cq *CQ) Step(out []Completion) (n int, moved bool) { return cq.poll(out, true) }
+// Step is Poll that also reports whether a connection has got on. If it may linger, it does where it has one engine.
+func (cq *CQ) Step(out []Completion, linger bool) (n int, moved bool) {
+	m := cq.hot.Only()
+	if !linger || m == nil || cq.ready.Load() != 0 {
+		return cq.poll(out, true)
+	}
+	m.of.engine.Lock()
+	moved = m.local.Len() == 0 && (m.poll(true) || m.of.engine.Linger())
+	n = m.local.Drain(out)
+	m.of.engine.Leave(nil)
+	return n, moved
+}
 
 // poll visits each hot engine. A lone one is not polled if there is something to return.
 func (cq *CQ) poll(out []Completion, first bool) (n int, moved bool) {

@@ -189,6 +189,7 @@ func (m *Member) poll(first bool) (moved bool) {
 	}
 	if first {
 		e.Begin(nil)
+		e.Visit()
 	}
 	moved = e.Poll(nil) == progress.Moved
 	if m.cq.hot.Stale(&m.seat, moved) && (!m.busy() || m.cq.hot.Len() > 1) {
