@@ -56,7 +56,7 @@ func (w Wire) String() string {
 type CRC int
 
 const (
-	// CRCAuto asks between weft programs, except on loopback.
+	// CRCAuto asks between weft programs, unless they are on one machine.
 	CRCAuto CRC = iota
 	// CRCOn always asks.
 	CRCOn

@@ -89,7 +89,7 @@ const (
 	FlagPersistent  = 1 // Flush
 	FlagList        = 1 // Notice: the payload is a word, the length of all the blocks
 	FlagSource      = 1 // Revoke: the id is the key of a Source
-	FlagTallied     = 1 // Read, Compute: count it
+	FlagTallied     = 1 // Read, an atomic or Store: count it
 
 	// The flags of a Named are the region's rights, FlagCounted and a verdict.
 	FlagCounted  = 16

@@ -61,7 +61,7 @@ type state struct {
 	Hosted     bool // the data up to End goes as packets, though its region is mapped
 	Packets    bool // some of a write has gone as packets
 	Arrives    bool // a send at Sent waits for an acknowledgement
-	Tallied    bool // a read or atomic is to be counted, and so goes to the peer's weft
+	Tallied    bool // a read, atomic or store is to be counted, and so goes to the peer's weft
 	doomed     bool // it fails because of a Loss
 	failing    bool // it is the cause of one
 	Pending    int  // pieces that the provider has not completed

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/weft/weft/test/compat"
+	"github.com/weft/weft/test/lab"
 )
 
 const (
@@ -77,6 +78,9 @@ func TestFromOutside(t *testing.T) {
 }
 
 func TestReleaseArchives(t *testing.T) {
+	lab.RequireLibfabric(t)
+	lab.RequireProgram(t, "x86_64-w64-mingw32-gcc", "gcc-mingw-w64-x86-64")
+	lab.RequireProgram(t, "fi_info", "libfabric-bin")
 	dir, here := t.TempDir(), "weft-"+version+"-linux-"+runtime.GOARCH
 	args, want := []string{"go", "run", "./tools/release", "-trimpath=false", "-out", dir}, 6
 	if os.Getenv("WEFT_LAB_FULL") == "" { // each system costs a build of the standard library
@@ -88,6 +92,9 @@ func TestReleaseArchives(t *testing.T) {
 	}
 	run(t, dir, nil, "tar", "xf", here+".tar.gz")
 	works(t, filepath.Join(dir, here, "weft"))
+	if got := run(t, dir, nil, "env", "FI_PROVIDER_PATH="+filepath.Join(here, "libfabric"), "fi_info", "-p", "weft"); !strings.Contains(got, "FI_EP_RDM") {
+		t.Errorf("the packed provider gives:\n%s", got)
+	}
 
 	windows := "weft-" + version + "-windows-amd64"
 	z, err := zip.OpenReader(filepath.Join(dir, windows+".zip"))
@@ -95,7 +102,7 @@ func TestReleaseArchives(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer z.Close()
-	for _, name := range []string{"weft.exe", "README.md", "docs/windows.md"} {
+	for _, name := range []string{"weft.exe", "libfabric/libfabric.dll", "README.md", "docs/windows.md"} {
 		if _, err := fs.Stat(z, windows+"/"+name); err != nil {
 			t.Error(err)
 		}

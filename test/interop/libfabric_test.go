@@ -82,7 +82,7 @@ func (p fabricPair) String() string {
 	return fmt.Sprintf("%s,server=%s,client=%s", p.name, p.server, p.client)
 }
 
-// beyondStock reports whether the pair needs what stock cannot do reliably: see docs/libfabric.md.
+// beyondStock reports whether the pair needs what stock cannot do reliably: see docs/libfabric-peers.md.
 func (p fabricPair) beyondStock() bool {
 	has := func(who party) bool { return p.server == who || p.client == who }
 	return p.writes && p.blames == "" && (has(oldStock) || has(onIwarp))
@@ -265,7 +265,7 @@ const hideSymbols = "mount --bind /dev/null /proc/kallsyms\n"
 type outcome struct{ server, client, seconds string }
 
 // raced reports whether libfabric says that it lost its race with FI_OFI_RXM_USE_RNDV_WRITE,
-// which docs/libfabric.md describes. That is rare while no program runs ahead of the
+// which docs/libfabric-peers.md describes. That is rare while no program runs ahead of the
 // kernel's threads that are the guest's device.
 func (o outcome) raced() bool {
 	return strings.Contains(o.server+o.client, "Failed to find rndv wait entry")

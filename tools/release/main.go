@@ -1,5 +1,6 @@
 // Command release builds the weft command for every system, as archives with a list
-// of their checksums. Run it from the module's directory:
+// of their checksums. Those for this Linux machine and for windows/amd64 also have the libfabric
+// provider, which needs libfabric's headers, gcc and mingw. Run it from the module's directory:
 //
 //	go run ./tools/release v1.2.3
 package main
@@ -19,6 +20,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 )
 
@@ -59,7 +61,28 @@ func release(version string) error {
 	return os.WriteFile(filepath.Join(*out, "SHA256SUMS"), sums.Bytes(), 0o644)
 }
 
-// build returns the archive for one system: the command, the README and the manual.
+func compile(env []string, args ...string) error {
+	cmd := exec.Command("go", append([]string{"build", fmt.Sprint("-trimpath=", *trimpath)}, args...)...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), env...), os.Stderr
+	return cmd.Run()
+}
+
+// buildProvider leaves out the systems that it has no compiler or libfabric for.
+func buildProvider(target string, env []string, dir string) error {
+	name := "libweft-fi.so"
+	if target == "windows/amd64" {
+		name, env = "libfabric.dll", append(env, "CC=x86_64-w64-mingw32-gcc", "CGO_CFLAGS=-O2 -idirafter /usr/include")
+	} else if target != "linux/"+runtime.GOARCH {
+		return nil
+	}
+	path := filepath.Join(dir, name)
+	if err := compile(append(env, "CGO_ENABLED=1"), "-tags=libfabric", "-buildmode=c-shared", "-ldflags=-s -w", "-o", path, "./cmd/libweft-fi"); err != nil {
+		return err
+	}
+	return os.Remove(strings.TrimSuffix(path, filepath.Ext(path)) + ".h") // of the Go half, which is nobody's business
+}
+
+// build returns the archive for one system: the programs, the README and the manual.
 func build(version, target string) (name string, archive []byte, err error) {
 	goos, goarch, _ := strings.Cut(target, "/")
 	stage, err := os.MkdirTemp("", "weft-release")
@@ -76,10 +99,12 @@ func build(version, target string) (name string, archive []byte, err error) {
 	if err != nil {
 		return "", nil, err
 	}
-	cmd := exec.Command("go", "build", fmt.Sprint("-trimpath=", *trimpath), "-ldflags=-s -w -X main.version="+version, "-o", dir, "./cmd/weft")
-	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+goos, "GOARCH="+goarch), os.Stderr
-	if err := cmd.Run(); err != nil {
+	system := []string{"GOOS=" + goos, "GOARCH=" + goarch}
+	if err := compile(append(system, "CGO_ENABLED=0"), "-ldflags=-s -w -X main.version="+version, "-o", dir, "./cmd/weft"); err != nil {
 		return "", nil, err
+	}
+	if err := buildProvider(target, system, filepath.Join(dir, "libfabric")); err != nil {
+		return "", nil, fmt.Errorf("the libfabric provider, which needs libfabric-dev, gcc and gcc-mingw-w64-x86-64 or their equals: %w", err)
 	}
 	var b bytes.Buffer
 	if goos == "windows" {

@@ -291,12 +291,12 @@ func (w *Wire) request(o *wire.Op) bool {
 		return false
 	}
 	p := packet.Packet{Type: packet.FetchAdd, ID: o.ID, W: [4]uint64{o.Target.Addr, uint64(o.Target.Key), o.Data}}
+	if o.Tallied {
+		p.Flags = packet.FlagTallied
+	}
 	switch o.Kind {
 	case work.Read:
 		p.Type, p.W[0], p.W[2] = packet.Read, o.Target.Addr+uint64(o.Off), uint64(o.End-o.Off)
-		if o.Tallied {
-			p.Flags = packet.FlagTallied
-		}
 	case work.CompareSwap:
 		p.Type, p.W[3] = packet.CompareSwap, o.Cmp
 	case work.Store64:

@@ -71,7 +71,7 @@ func (n *name) aim(o *wire.Op) error {
 	default:
 		far.Counted = far.Counted && o.Remote.Counted
 		o.Aim(&far, off)
-		o.Tallied = far.Counted && !o.Kind.Writes()
+		o.Tallied = far.Counted && !o.Kind.Writes() && o.Kind != work.Flush
 	}
 	return nil
 }

@@ -125,6 +125,9 @@ func (w *Wire) serveWord(p *packet.Packet) {
 	default:
 		old = memory.CompareSwap(b, p.W[3], p.W[2])
 	}
+	if v == memory.OK && p.Flags&packet.FlagTallied != 0 {
+		w.report(r, true)
+	}
 	// The peer may flush this by a read, which does nothing for a processor's cache.
 	if v == memory.OK && r.Syncer != nil && r.DirectWrite {
 		w.sync(r, p, len(b), old)

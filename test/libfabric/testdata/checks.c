@@ -215,14 +215,14 @@ static void writing_and_reading(void)
 	unsigned char *region = calloc(1, size), *in = malloc(size);
 	struct fid_mr *mr = expose(&b, region, size, REMOTE);
 	uint64_t at = WORD_AT(region), key = fi_mr_key(mr);
-	struct fi_rma_iov far[] = {{at, 100, key}, {at + 100, size - 100, key}};
+	struct fi_rma_iov ranges[] = {{at, 100, key}, {at + 100, size - 100, key}};
 	for (unsigned form = 0; form < 6; form++) {
 		size_t n = form >= 4 ? 1000 : size;
 		unsigned char *out = patterned(n, form);
 		struct iovec from[] = {{out, cut}, {out + cut, size - cut}}, to[] = {{in, n - 1}, {in + n - 1, 1}};
 		OK(form == 0   ? fi_write(a.ep, out, n, NULL, a.peer, at, key, CONTEXT(1))
 		   : form == 1 ? fi_writev(a.ep, from, NULL, 2, a.peer, at, key, CONTEXT(1))
-		   : form == 2 ? fi_writemsg(a.ep, &(struct fi_msg_rma){from, NULL, 2, a.peer, far, 2, CONTEXT(1), 1ULL << 63}, FI_REMOTE_CQ_DATA)
+		   : form == 2 ? fi_writemsg(a.ep, &(struct fi_msg_rma){from, NULL, 2, a.peer, ranges, 2, CONTEXT(1), 1ULL << 63}, FI_REMOTE_CQ_DATA)
 		   : form == 3 ? fi_writedata(a.ep, out, n, NULL, 1ULL << 63, a.peer, at, key, CONTEXT(1))
 		   : form == 4 ? fi_inject_writedata(a.ep, out, n, 1ULL << 63, a.peer, at, key)
 			       : fi_inject_write(a.ep, out, n, a.peer, at, key));
@@ -236,7 +236,7 @@ static void writing_and_reading(void)
 		}
 		OK(form % 3 == 0   ? fi_read(a.ep, in, n, NULL, a.peer, at, key, CONTEXT(2))
 		   : form % 3 == 1 ? fi_readv(a.ep, to, NULL, 2, a.peer, at, key, CONTEXT(2))
-				   : fi_readmsg(a.ep, &(struct fi_msg_rma){to, NULL, 2, a.peer, far, 2, CONTEXT(2), 0}, 0));
+				   : fi_readmsg(a.ep, &(struct fi_msg_rma){to, NULL, 2, a.peer, ranges, 2, CONTEXT(2), 0}, 0));
 		CHECK(next(a.tx).flags == (FI_RMA | FI_READ) && has_pattern(in, n, form));
 		OK(fi_cntr_wait(b.read, form + 1, patience));
 		OK(fi_cntr_wait(a.local, 2 * form + 2, patience));
@@ -270,8 +270,8 @@ static void atomics(void)
 	for (size_t i = 0; i < n; i++)
 		add[i] = (double)i + 0.5;
 	struct fi_ioc values[] = {{add, 3}, {add + 3, n - 3}}, results[] = {{old, n - 1}, {old + n - 1, 1}};
-	struct fi_rma_ioc far[] = {{at, 1, key}, {at + 8, n - 1, key}};
-	struct fi_msg_atomic m = {values, NULL, 2, a.peer, far, 2, FI_DOUBLE, FI_SUM, CONTEXT(1), 9};
+	struct fi_rma_ioc ranges[] = {{at, 1, key}, {at + 8, n - 1, key}};
+	struct fi_msg_atomic m = {values, NULL, 2, a.peer, ranges, 2, FI_DOUBLE, FI_SUM, CONTEXT(1), 9};
 	OK(fi_inject_atomic(a.ep, add, n, a.peer, at, key, FI_DOUBLE, FI_SUM));
 	OK(fi_atomic(a.ep, add, n, NULL, a.peer, at, key, FI_DOUBLE, FI_SUM, CONTEXT(1)));
 	OK(fi_atomicv(a.ep, values, NULL, 2, a.peer, at, key, FI_DOUBLE, FI_SUM, CONTEXT(1)));
@@ -293,10 +293,10 @@ static void atomics(void)
 	OK(fi_compare_atomicmsg(a.ep, &m, results, NULL, 2, results, NULL, 2, 0));
 	next(a.tx);
 	CHECK(row[0] == add[0] && row[1] == 7 * add[1] && old[1] == row[1] && row[n - 1] == add[n - 1]);
-	int16_t *small = (int16_t *)row, swap = -5, compare = small[1], earlier;
+	int16_t *shorts = (void *)row, swap = -5, compare = shorts[1], earlier;
 	OK(fi_compare_atomic(a.ep, &swap, 1, NULL, &compare, NULL, &earlier, NULL, a.peer, at + 2, key, FI_INT16, FI_CSWAP, NULL));
 	next(a.tx);
-	CHECK(small[1] == -5 && earlier == compare);
+	CHECK(shorts[1] == -5 && earlier == compare);
 	CHECK(fi_cntr_read(b.written) == 9 && fi_cntr_read(b.read) == 1);
 	GIVES(fi_atomic(a.ep, add, n + 1, NULL, a.peer, at, key, FI_DOUBLE, FI_SUM, NULL), -FI_EINVAL);
 	GIVES(fi_atomic(a.ep, add, 1, NULL, a.peer, at, key, FI_DOUBLE, FI_BAND, NULL), -FI_EOPNOTSUPP);

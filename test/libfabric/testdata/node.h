@@ -62,13 +62,13 @@ static inline struct fi_info *hints_for(const struct node *n)
 	return hints;
 }
 
-// open_domain opens all but the endpoint, on loopback.
+// open_domain opens all but the endpoint, on loopback unless the test has an adapter's address for it.
 static inline void open_domain(struct node *n)
 {
 	struct fi_info *hints = hints_for(n);
 	struct fi_cq_attr cq = {.format = n->format ? n->format : FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD};
 	struct fi_cntr_attr counter = {.wait_obj = FI_WAIT_FD};
-	OK(fi_getinfo(FI_VERSION(1, 17), "127.0.0.1", NULL, FI_SOURCE, hints, &n->info));
+	OK(fi_getinfo(FI_VERSION(1, 17), getenv("WEFT_TEST_HOST") ? getenv("WEFT_TEST_HOST") : "127.0.0.1", NULL, FI_SOURCE, hints, &n->info));
 	fi_freeinfo(hints);
 	OK(fi_fabric(n->info->fabric_attr, &n->fabric, NULL));
 	OK(fi_domain(n->fabric, n->info, &n->domain, CONTEXT(1)));
