@@ -88,6 +88,9 @@ func weftAtomic(fid *C.struct_fid_ep, form, callFlags C.uint64_t, m C.weft_msg_a
 		return C.ssize_t(refuse(C.FI_EINVAL, "an atomic has at most %d bytes, in at most %d pieces, and its other buffers and remote ranges must have as many",
 			memory.MaxRow, C.WEFT_IOV_LIMIT))
 	}
+	if len(lengths) > 1 && flags&C.FI_REMOTE_CQ_DATA != 0 { // its notice would come even if an earlier range was refused
+		return C.ssize_t(refuse(C.FI_ENOSYS, "an atomic with FI_REMOTE_CQ_DATA has one remote range"))
+	}
 	to, err := e.transmit(m.addr, flags, n)
 	if err != 0 {
 		return C.ssize_t(err)
@@ -99,8 +102,7 @@ func weftAtomic(fid *C.struct_fid_ep, form, callFlags C.uint64_t, m C.weft_msg_a
 	}
 	at := 0
 	for i, target := range unsafe.Slice(m.rma_iov, len(lengths)) {
-		last := i == len(lengths)-1
-		c.Len, c.Notifies = lengths[i], last && flags&C.FI_REMOTE_CQ_DATA != 0
+		c.Len, c.Notifies = lengths[i], flags&C.FI_REMOTE_CQ_DATA != 0
 		row := make([]byte, max(c.Len, c.Values()))
 		operands.Gather(row[:c.Len], at)
 		compares.Gather(row[c.Len:], at)
@@ -108,7 +110,7 @@ func weftAtomic(fid *C.struct_fid_ep, form, callFlags C.uint64_t, m C.weft_msg_a
 		r := work.Request{Kind: work.Compute, Extra: work.Computes, Fence: e.fenced(), Buf: row, Compare: c.Word(), Data: uint64(m.data),
 			Remote: packet.Keyed(uint64(target.key)), Offset: int64(target.addr)}
 		o := e.newOperation(computing)
-		o.atomic, o.silent, r.Remote.Counted = call, flags&C.WEFT_SILENT != 0, last
+		o.atomic, o.silent, r.Remote.Counted = call, flags&C.WEFT_SILENT != 0, i == len(lengths)-1
 		if full := e.post(o, to, &r, i == 0); full != 0 {
 			return full
 		}

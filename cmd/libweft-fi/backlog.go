@@ -7,6 +7,7 @@ import "C"
 
 import (
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/wait"
@@ -51,5 +52,16 @@ var errRefusedReceive = errs.New(errInvalid, "use what fi_av_insert gave, on an 
 func (d *domain) tookMessage(size, buffer int) {
 	if size <= C.WEFT_SHORT && !d.parked {
 		d.backlog.usual = C.size_t(max(buffer, 1))
+	}
+}
+
+// mindBacklog keeps e out of the backlog while a receive may have to be refused, which cannot be done later.
+func (e *endpoint) mindBacklog() {
+	b := e.domain.backlog
+	if e.receives >= C.WEFT_RX_SIZE-2*C.WEFT_BACKLOG || e.rx.cq.full() {
+		b = nil
+	}
+	if e.enabled && e.c.backlog != b {
+		atomic.StorePointer((*unsafe.Pointer)(unsafe.Pointer(&e.c.backlog)), unsafe.Pointer(b))
 	}
 }

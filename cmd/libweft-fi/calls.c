@@ -26,7 +26,7 @@
 
 static ssize_t receive(struct fid_ep *ep, struct weft_request *r)
 {
-	struct weft_backlog *b = ((struct weft_object *)ep)->backlog;
+	struct weft_backlog *b = __atomic_load_n(&((struct weft_object *)ep)->backlog, __ATOMIC_RELAXED);
 	if (!b || r->count != 1 || (r->flags & ~(WEFT_DEFAULTS | FI_COMPLETION | FI_MORE | DATA)) || __atomic_exchange_n(&b->locked, 1, __ATOMIC_ACQUIRE))
 		return weftReceive(ep, r);
 	size_t usual = __atomic_load_n(&b->usual, __ATOMIC_RELAXED);

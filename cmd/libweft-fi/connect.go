@@ -22,8 +22,8 @@ import (
 type connection struct {
 	conn        *link.Conn
 	destination netip.AddrPort
-	handle      uintptr // of the request that it is to accept
-	begun       bool    // to connect or accept
+	request     *request // that it is to accept
+	begun       bool     // to connect or accept
 	stopDial    context.CancelFunc
 	dialling    sync.WaitGroup
 }
@@ -90,7 +90,7 @@ func weftAccept(fid *C.struct_fid_ep, data C.weft_bytes, n C.size_t) C.int {
 		return code
 	}
 	defer e.domain.unlock()
-	r := takeRequest(e.handle)
+	r := e.request.take()
 	if r == nil {
 		return refuse(C.FI_EINVAL, "fi_accept needs an endpoint that was opened with the fi_info of an FI_CONNREQ which has had no answer")
 	}
@@ -150,7 +150,7 @@ func (e *endpoint) abandonConnecting() {
 
 //export weftReject
 func weftReject(_ *C.struct_fid_pep, handle *C.struct_fid, data C.weft_bytes, n C.size_t) C.int {
-	r := takeRequest(uintptr(unsafe.Pointer(handle)))
+	r := requestAt(handle).take()
 	if r == nil {
 		return refuse(C.FI_EINVAL, "fi_reject needs the handle of an FI_CONNREQ which has had no answer")
 	}

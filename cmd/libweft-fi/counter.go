@@ -8,6 +8,8 @@ import "C"
 import (
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/weft/weft/internal/wait"
 )
 
 // counter is changed with its domain's lock, except by peers' operations, which come under an engine's.
@@ -114,7 +116,9 @@ func weftCounterWait(fid *C.struct_fid_cntr, threshold C.uint64_t, timeout C.int
 	c.domain.lock()
 	defer c.domain.unlock()
 	failed := c.errors.Load()
-	c.domain.await(timeout, func() bool { return c.value.Load() >= uint64(threshold) || c.errors.Load() != failed })
+	for start, interrupted := wait.Now(), true; interrupted; { // this call has no way to tell of a signal
+		interrupted = c.domain.await(start, timeout, func() bool { return c.value.Load() >= uint64(threshold) || c.errors.Load() != failed })
+	}
 	switch c.seen = c.sum(); {
 	case c.value.Load() >= uint64(threshold):
 		return 0

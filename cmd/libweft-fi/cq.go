@@ -12,6 +12,7 @@ import (
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/wait"
 	"github.com/weft/weft/internal/work"
 )
 
@@ -31,6 +32,7 @@ type cq struct {
 	entries   queue.Ring[entry]
 	reads     uint
 	signalled bool
+	signals   uint        // so far, for the other threads that wait
 	starved   []*endpoint // that take no notices until there is room
 	bell      bell
 	reasons   reasons
@@ -145,7 +147,8 @@ func weftCQRead(fid *C.struct_fid_cq, buf unsafe.Pointer, count C.size_t, from *
 	case timeout == 0:
 		d.poll()
 	default:
-		d.await(timeout, q.ready)
+		signals := q.signals
+		d.await(wait.Now(), timeout, func() bool { return q.ready() || q.signals != signals })
 	}
 	n := q.read(buf, count, from)
 	if timeout != 0 && n == -C.FI_EAGAIN {
@@ -228,6 +231,6 @@ func weftCQSignal(fid *C.struct_fid_cq) C.int {
 	q := own[cq](fid)
 	q.domain.lock()
 	defer q.domain.unlock()
-	q.signalled, q.domain.news = true, true
+	q.signalled, q.signals, q.domain.news = true, q.signals+1, true
 	return 0
 }

@@ -7,6 +7,7 @@ import "C"
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"unsafe"
 
@@ -44,8 +45,9 @@ func weftDomain(fid *C.struct_fid_fabric, info *C.struct_fi_info, out **C.struct
 	d := &domain{fabric: f, format: info.addr_format, queue: work.NewCQ(f.host.Spin)}
 	d.backlog = (*C.struct_weft_backlog)(C.malloc(C.sizeof_struct_weft_backlog))
 	d.backlog.locked, d.backlog.count, d.backlog.usual = 0, 0, 0
+	runtime.AddCleanup(d, func(b unsafe.Pointer) { C.free(b) }, unsafe.Pointer(d.backlog)) // timers may lock d once it is closed
 	ctx, stop := context.WithCancel(context.Background())
-	d.changed.L, d.stop, d.kick, d.stopped = &d.mu, stop, make(chan struct{}, 1), make(chan struct{})
+	d.stop, d.kick, d.stopped = stop, make(chan struct{}, 1), make(chan struct{})
 	go d.run(ctx)
 	d.publish(d, C.FI_CLASS_DOMAIN, &f.object, unsafe.Pointer(out))
 	d.c.mr_mode = info.domain_attr.mr_mode
@@ -56,6 +58,9 @@ func weftDomain(fid *C.struct_fid_fabric, info *C.struct_fi_info, out **C.struct
 func (d *domain) settleMode(info *C.struct_fi_info) {
 	d.lock()
 	defer d.unlock()
+	if info.caps&C.FI_RMA_EVENT != 0 { // a peer is told once, when it first uses a key, and a counter may be bound after that
+		d.names.Counted.Store(true)
+	}
 	if !d.c.mr_settled && info.caps&(C.FI_RMA|C.FI_ATOMIC) != 0 && info.domain_attr != nil {
 		d.c.mr_mode, d.c.mr_settled = info.domain_attr.mr_mode, true
 	}
@@ -72,7 +77,6 @@ func (d *domain) close() {
 	d.stop()
 	<-d.stopped
 	d.queue.Close()
-	C.free(unsafe.Pointer(d.backlog))
 }
 
 func (d *domain) bind(other closer, flags uint64) C.int {

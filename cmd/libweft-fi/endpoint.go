@@ -22,8 +22,12 @@ import (
 	"github.com/weft/weft/internal/work"
 )
 
-// closeGrace is how long closing lets the program's own operations go on. Injects get all of the close timeout.
-const closeGrace = time.Second
+const (
+	// closeGrace is how long closing lets the program's own operations go on. Injects get all of the close timeout.
+	closeGrace = time.Second
+	// patience is for a server and a client that a script has started together.
+	patience = 3 * time.Second
+)
 
 // endpoint is weft's Endpoint for FI_EP_RDM, and its Conn for FI_EP_MSG.
 type endpoint struct {
@@ -42,8 +46,9 @@ type endpoint struct {
 	av            *av
 	eq            *eq
 
-	rdm   *link.Endpoint
-	peers []*link.Peer // by name in av, once used
+	rdm      *link.Endpoint
+	peers    []*link.Peer       // by name in av, once used
+	injected map[*link.Peer]int // bytes in the copies of injects that wait
 	connection
 	receiver
 
@@ -83,7 +88,7 @@ func weftEndpoint(fid *C.struct_fid_domain, info *C.struct_fi_info, out **C.stru
 	}
 	e := &endpoint{domain: own[domain](fid), connected: info.ep_attr._type == C.FI_EP_MSG, caps: uint64(info.caps), address: sourceOf(info)}
 	e.domain.settleMode(info)
-	e.minMulti, e.claims = defaultMinMulti, map[uintptr]work.Ref{}
+	e.minMulti, e.claims, e.injected = defaultMinMulti, map[uintptr]work.Ref{}, map[*link.Peer]int{}
 	if info.tx_attr != nil {
 		e.tx.flags, e.order = uint64(info.tx_attr.op_flags), uint64(info.tx_attr.msg_order)
 	}
@@ -92,10 +97,11 @@ func weftEndpoint(fid *C.struct_fid_domain, info *C.struct_fi_info, out **C.stru
 	}
 	if e.connected {
 		e.tagMask = math.MaxUint64
-		e.destination, e.handle = addressAt(info.dest_addr, info.dest_addrlen), uintptr(unsafe.Pointer(info.handle))
-		if p, ok := passives.Load(e.handle); ok {
+		e.destination = addressAt(info.dest_addr, info.dest_addrlen)
+		if p, ok := passives.Load(uintptr(unsafe.Pointer(info.handle))); ok {
 			e.address = p.(*passive).surrender()
 		}
+		e.request = requestAt(info.handle)
 	}
 	e.publish(e, C.FI_CLASS_EP, &e.domain.object, unsafe.Pointer(out))
 	process.Lock()
@@ -164,7 +170,8 @@ func (e *endpoint) bindCounter(c *counter, flags uint64) {
 func (e *endpoint) protocol() native.Protocol {
 	var warned sync.Once
 	return native.Protocol{Profile: wire.Profile{
-		Names: &e.domain.names, Served: e.served, Depth: C.WEFT_TX_SIZE, Standby: standby, AfterSends: e.order&C.WEFT_AFTER_SENDS != 0,
+		Names: &e.domain.names, Served: e.served, Standby: standby, AfterSends: e.order&C.WEFT_AFTER_SENDS != 0,
+		Depth: C.WEFT_TX_SIZE, Sends: maxSends, Receives: 2 * C.WEFT_RX_SIZE, ShortHeads: true, Patience: patience,
 		Starved: func(err error) { warned.Do(func() { logText(C.FI_LOG_WARN, "receives are waiting: "+textOf(err)) }) },
 	}}
 }
@@ -291,7 +298,7 @@ func (e *endpoint) finish() {
 		d := e.domain
 		d.lock()
 		e.ended = true
-		e.abandonHeld()
+		e.abandon(0, len(e.early))
 		conn, rdm := e.conn, e.rdm
 		d.unlock()
 		e.abandonConnecting()
@@ -328,6 +335,7 @@ func (e *endpoint) close() {
 	}
 	d.unlock()
 	e.finish()
+	e.request.take().reject("the listener's program has closed the endpoint without fi_accept", nil)
 	e.eq.forget(&e.object)
 	process.Lock()
 	defer process.Unlock()

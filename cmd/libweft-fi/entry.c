@@ -17,7 +17,7 @@ static const char *const settings[][2] = {
 	{"device", "The adapter (default: by the route to the peer)"},
 	{"netdirect_dll", "A NetworkDirect provider to use in place of those in the Winsock catalog"},
 	{"crc", "Whether to ask for iWARP's checksum: auto, on or off (default: auto, which asks between machines)"},
-	{"connect_timeout", "Seconds for which a connection is tried (default: 30)"},
+	{"connect_timeout", "Seconds to wait for a peer to answer and accept (default: 30)"},
 	{"peer_timeout", "Seconds after which a peer that is frozen or cut off is lost (default: 300)"},
 	{"close_timeout", "Seconds for which closing waits with nothing moving (default: 10)"},
 	{"max_buffered", "Bytes of one peer's messages that may wait for a receive, from 65536 to 1073741824 (default: 268435456)"},

@@ -9,10 +9,10 @@ import (
 	"bytes"
 	"slices"
 	"sync"
-	"time"
 	"unsafe"
 
 	"github.com/weft/weft/internal/handshake"
+	"github.com/weft/weft/internal/wait"
 )
 
 // eq is an event queue.
@@ -20,8 +20,8 @@ type eq struct {
 	object
 	fabric *fabric
 
-	mu      sync.Mutex
-	changed sync.Cond
+	mu sync.Mutex
+	bed
 	events  []event
 	bell    bell
 	reasons reasons
@@ -55,7 +55,6 @@ func weftEQOpen(fid *C.struct_fid_fabric, attr *C.struct_fi_eq_attr, out **C.str
 		return err
 	}
 	q := &eq{fabric: own[fabric](fid), bell: b}
-	q.changed.L = &q.mu
 	q.publish(q, C.FI_CLASS_EQ, &q.fabric.object, unsafe.Pointer(out))
 	return 0
 }
@@ -87,7 +86,7 @@ func (q *eq) add(ev event) {
 	q.mu.Lock()
 	defer q.unlock()
 	q.events = append(q.events, ev)
-	q.changed.Broadcast()
+	q.wake()
 }
 
 // forget removes and returns the events about an object that is closing. The queue may be nil.
@@ -106,21 +105,6 @@ func (q *eq) forget(o *object) (unread []event) {
 	return unread
 }
 
-func (q *eq) await(timeout C.int) {
-	expired := timeout == 0
-	if timeout > 0 {
-		defer time.AfterFunc(time.Duration(timeout)*time.Millisecond, func() {
-			q.mu.Lock()
-			defer q.mu.Unlock()
-			expired = true
-			q.changed.Broadcast()
-		}).Stop()
-	}
-	for len(q.events) == 0 && !expired {
-		q.changed.Wait()
-	}
-}
-
 func (q *eq) pop(flags C.uint64_t) {
 	if flags&C.FI_PEEK == 0 {
 		q.events[0], q.events = event{}, q.events[1:]
@@ -132,7 +116,7 @@ func weftEQRead(fid *C.struct_fid_eq, kind *C.uint32_t, buf unsafe.Pointer, size
 	q := own[eq](fid)
 	q.mu.Lock()
 	defer q.unlock()
-	if q.await(timeout); len(q.events) == 0 {
+	if q.sleep(wait.Now(), timeout, q.mu.Lock, q.mu.Unlock, func() bool { return len(q.events) > 0 }); len(q.events) == 0 {
 		return -C.FI_EAGAIN
 	}
 	ev, to, n := &q.events[0], bytesAt(buf, size), 0

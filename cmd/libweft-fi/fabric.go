@@ -64,8 +64,8 @@ func (f *fabric) close() {
 	process.Lock()
 	defer process.Unlock()
 	if process.fabrics--; process.fabrics == 0 {
-		for handle := range requests.Range {
-			takeRequest(handle.(uintptr)).reject("the listener's program has closed its fabric", nil)
+		for _, r := range requests.Range {
+			r.(*request).take().reject("the listener's program has closed its fabric", nil)
 		}
 		if err := f.weft.Close(); err != nil {
 			fail(err)

@@ -12,7 +12,7 @@ package main
 // #cgo linux CFLAGS: -D_GNU_SOURCE
 // #cgo linux LDFLAGS: -lfabric -Wl,--wrap=x_cgo_sys_thread_create
 // #cgo windows CFLAGS: -I${SRCDIR}/windows -D__USE_MINGW_ANSI_STDIO
-// #cgo windows LDFLAGS: -lws2_32 -liphlpapi
+// #cgo windows LDFLAGS: -lws2_32 -liphlpapi -lsynchronization
 import "C"
 
 import _ "github.com/weft/weft/verbs"

@@ -29,6 +29,8 @@ type details struct {
 	reports   bool // its success makes an entry
 	silent    bool // it is an inject, which the program takes for done
 	cancelled bool
+	copied    bool // it is among the injected of to
+	to        *link.Peer
 	context   uintptr
 	kind      uint64 // its entry's flags
 	buf       uintptr
@@ -46,9 +48,6 @@ const (
 	claiming  // a peek that also claims
 	computing // one range of an atomic
 	noticing  // a standing wait for a notice
-	seeking   // a multi-receive buffer's claim of its next message
-	filling   // the receive of that
-	ignored
 )
 
 // operations are a domain's, by id.
@@ -76,6 +75,11 @@ func (e *endpoint) operationFor(r role, call *C.struct_weft_request, s *side, fl
 }
 
 func (d *domain) release(o *operation) {
+	if o.copied {
+		if o.e.injected[o.to] -= o.size; o.e.injected[o.to] == 0 {
+			delete(o.e.injected, o.to)
+		}
+	}
 	o.details, o.next, d.spare = details{}, d.spare, o
 }
 
@@ -109,20 +113,20 @@ func (e *endpoint) post(o *operation, to *link.Peer, r *work.Request, again bool
 }
 
 func (d *domain) complete(c *work.Completion) {
-	o := d.all[c.ID]
+	id, offset := work.PieceOf(c.ID)
+	o := d.all[id]
 	switch e := o.e; {
-	case e.closed, o.role == ignored:
+	case o.multi != nil:
+		if !e.filled(o, c, offset) {
+			return
+		}
+	case e.closed:
 	case o.role == transmitting:
 		e.transmitted(&o.details, c.Err)
 	case o.role == computing:
 		e.computed(o, c.Err)
 	case o.role == noticing:
 		e.noticed(c)
-	case o.role == seeking:
-		o.multi.claim, o.multi.asking = new(*c), nil
-		e.needChores()
-	case o.role == filling:
-		e.filled(o, c)
 	default:
 		e.receives--
 		e.received(&o.details, c)

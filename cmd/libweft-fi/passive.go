@@ -34,6 +34,7 @@ type passive struct {
 // request is a client that waits for fi_accept or fi_reject.
 type request struct {
 	object
+	handle uintptr
 	client *handshake.Candidate
 	places chan struct{} // it holds one of them
 }
@@ -77,7 +78,7 @@ func (p *passive) close() {
 		_ = p.listener.Close() // nothing is lost
 	}
 	for _, ev := range p.eq.forget(&p.object) {
-		takeRequest(uintptr(unsafe.Pointer(ev.info.handle))).reject("the listener was closed", nil)
+		requestAt(ev.info.handle).take().reject("the listener was closed", nil)
 		C.fi_freeinfo(ev.info)
 	}
 	C.fi_freeinfo(p.info)
@@ -178,18 +179,24 @@ func (p *passive) announce(r *request) {
 		info.addr_format = C.FI_SOCKADDR_IN6
 	}
 	r.publish(r, C.FI_CLASS_CONNREQ, nil, unsafe.Pointer(&info.handle))
-	requests.Store(r.fid(), r)
+	r.handle = r.fid()
+	requests.Store(r.handle, r)
 	p.eq.add(event{about: &p.object, kind: C.FI_CONNREQ, info: info, data: r.client.Data})
 }
 
-// takeRequest returns the request with a handle, which is then spent, or nil. The handle is not
-// followed, since programs keep it in an fi_info for longer than it is good.
-func takeRequest(handle uintptr) *request {
-	found, ok := requests.LoadAndDelete(handle)
-	if !ok {
+// requestAt returns the request with a handle, or nil. The handle is not followed, since
+// programs keep it in an fi_info for longer than it is good.
+func requestAt(handle *C.struct_fid) *request {
+	found, _ := requests.Load(uintptr(unsafe.Pointer(handle)))
+	r, _ := found.(*request)
+	return r
+}
+
+// take returns r, whose handle is then spent, or nil if it is nil or has been answered.
+func (r *request) take() *request {
+	if r == nil || !requests.CompareAndDelete(r.handle, r) {
 		return nil
 	}
-	r := found.(*request)
 	r.free()
 	return r
 }
@@ -214,6 +221,6 @@ func (r *request) accept(data []byte) (*handshake.Terms, error) {
 }
 
 func (r *request) close() {
-	requests.Delete(r.fid())
+	requests.Delete(r.handle)
 	r.reject("the listener's program has closed the request", nil)
 }

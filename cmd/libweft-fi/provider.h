@@ -28,8 +28,8 @@
 enum {
 	WEFT_IOV_LIMIT = 16,
 	WEFT_INJECT_SIZE = 8128,
-	WEFT_TX_SIZE = 1 << 15, // for each peer
-	WEFT_RX_SIZE = 1 << 16,
+	WEFT_TX_SIZE = 1 << 15, // for each peer; more sends than that may wait
+	WEFT_RX_SIZE = 1 << 19,
 	WEFT_ERR_DATA = 4096,
 	WEFT_EXIT_SECONDS = 15, // for what a program has sent before it exits
 };
@@ -157,6 +157,10 @@ void weft_close_socket(int fd);
 // These are the program's malloc and free.
 void *weft_alloc(size_t n);
 void weft_free(void *p);
+// weft_sleep waits while a word is as it was seen, until weft_wake or for a time. It reports whether a signal has ended that.
+bool weft_sleep(uint32_t *word, uint32_t seen, int64_t nanoseconds);
+void weft_wake(uint32_t *word);
+
 // A bell is a descriptor that is readable from ring until hush.
 int weft_bell_open(void);
 void weft_bell_ring(int fd);

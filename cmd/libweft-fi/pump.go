@@ -7,7 +7,6 @@ import "C"
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,13 +32,12 @@ type pump struct {
 	lingers int         // polls that may yet wait a little for an answer
 	idle    uint        // polls in a row that have found nothing
 
-	polled   atomic.Bool  // since the goroutine last looked
-	watched  bool         // the program has said that it will wait on a descriptor
-	parked   bool         // the goroutine waits for the engine
-	sleepers atomic.Int32 // threads that wait for changed
-	news     bool         // for them
-	changed  sync.Cond
-	bells    []ringer // whose descriptors the program has
+	polled  atomic.Bool // since the goroutine last looked
+	watched bool        // the program has said that it will wait on a descriptor
+	parked  bool        // the goroutine waits for the engine
+	bed
+	news  bool     // for its sleepers
+	bells []ringer // whose descriptors the program has
 
 	kick, stopped chan struct{}
 	stop          context.CancelFunc
@@ -61,7 +59,7 @@ func (d *domain) announce() {
 	}
 	if d.news {
 		d.news = false
-		d.changed.Broadcast()
+		d.wake()
 	}
 }
 
@@ -125,33 +123,23 @@ func (d *domain) poll() (busy bool) {
 	return d.idle == 0
 }
 
-// await polls, and then sleeps, until ready reports true or so many milliseconds have passed. A negative time never does.
-func (d *domain) await(timeout C.int, ready func() bool) {
-	start, limit := wait.Now(), time.Duration(timeout)*time.Millisecond
+// await polls, and then sleeps as a bed does.
+func (d *domain) await(start time.Duration, timeout C.int, ready func() bool) (interrupted bool) {
+	limit := time.Duration(timeout) * time.Millisecond
 	for moved, now := start, start; now-moved < d.fabric.host.Spin; now = wait.Now() {
 		if d.poll() {
 			moved = now
 		}
 		if ready() || timeout >= 0 && now-start >= limit {
-			return
+			return false
 		}
 		d.unlock() // for other threads
 		d.lock()
 	}
-	expired := false
-	if timeout >= 0 {
-		defer time.AfterFunc(limit-(wait.Now()-start), func() {
-			d.lock()
-			defer d.unlock()
-			expired = true
-			d.changed.Broadcast()
-		}).Stop()
-	}
-	d.sleepers.Add(1)
-	defer d.sleepers.Add(-1)
-	for d.handOver(); !ready() && !expired; d.changed.Wait() {
-		d.announce()
-	}
+	return d.sleep(start, timeout, d.lock, func() {
+		d.handOver()
+		d.unlock()
+	}, ready)
 }
 
 // handOver has the goroutine take over at once.

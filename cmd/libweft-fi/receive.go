@@ -22,18 +22,15 @@ type receiver struct {
 	receives int // the program's, that are outstanding
 	notices  int
 	claims   map[uintptr]work.Ref // by context
-	early    []*held              // posted before the connection was made
-	behind   []*held              // the multi-receive buffers, and the receives that wait for one to fill
+	early    []held               // posted before the connection was made
 	minMulti int
 	cancelAt int // the operation that was last cancelled
 }
 
-// held is a receive that the engine does not have yet, or else a multi-receive buffer.
+// held is a receive that the engine does not have yet.
 type held struct {
-	from    *link.Peer
 	o       *operation
 	request work.Request
-	multi   *multiBuffer
 }
 
 //export weftReceive
@@ -72,15 +69,21 @@ func (e *endpoint) receive(call *C.struct_weft_request) C.ssize_t {
 		role, err = e.look(&r, call, flags)
 		flags |= C.FI_COMPLETION * min(flags&C.FI_PEEK, 1) // an entry is all that a peek is for
 	}
+	many := flags&C.FI_MULTI_RECV != 0 && !tagged
+	if err == 0 && many && (r.More != nil || size > work.MaxMany) {
+		err = refuse(C.FI_EINVAL, "FI_MULTI_RECV takes one buffer, of at most %d bytes", work.MaxMany)
+	}
 	if err != 0 {
 		return C.ssize_t(err)
-	} else if flags&C.FI_MULTI_RECV != 0 && !tagged {
-		return C.ssize_t(e.receiveMany(call, &r, from, flags))
 	}
 	o := e.operationFor(role, call, &e.rx, flags)
 	o.buf, o.size = uintptr(unsafe.Pointer(unsafe.SliceData(r.Buf))), size
-	if e.receives++; e.connected && e.conn == nil || !tagged && len(e.behind) > 0 {
-		e.hold(&held{from: from, o: o, request: r})
+	if many {
+		o.multi, r.Extra, r.Len = new(multiBuffer), work.Many, int64(max(e.minMulti, 1))
+	}
+	e.receives++
+	if e.mindBacklog(); e.connected && e.conn == nil {
+		e.early = append(e.early, held{o, r})
 		return 0
 	}
 	return e.post(o, from, &r, false)
@@ -112,22 +115,10 @@ func (e *endpoint) look(r *work.Request, call *C.struct_weft_request, flags uint
 	return receiving, 0
 }
 
-func (e *endpoint) hold(h *held) {
-	if e.connected && e.conn == nil {
-		e.early = append(e.early, h)
-	} else if e.behind = append(e.behind, h); len(e.behind) == 1 || e.behind[0].from != nil { // or else it has to wait
-		e.advance()
-	}
-}
-
 // beginEarly follows the making of the connection.
 func (e *endpoint) beginEarly() {
 	for _, h := range e.early {
-		if h.multi == nil && h.o.kind&C.FI_TAGGED != 0 {
-			e.post(h.o, nil, &h.request, false)
-		} else {
-			e.behind = append(e.behind, h)
-		}
+		e.post(h.o, nil, &h.request, false)
 	}
 	e.early = nil
 }
@@ -150,7 +141,6 @@ func (e *endpoint) doChores() {
 		e.notices++
 		e.post(e.newOperation(noticing), nil, &work.Request{Kind: work.Notice}, false)
 	}
-	e.advance()
 }
 
 // noticed is not followed by another wait if the connection has ended.
@@ -175,9 +165,11 @@ func weftCancel(fid *C.struct_fid, context C.uintptr_t) C.ssize_t {
 	d := e.domain
 	d.lock()
 	defer d.unlock()
-	if !e.cancelHeld(uintptr(context)) {
+	if i := slices.IndexFunc(e.early, func(h held) bool { return h.o.context == uintptr(context) }); i >= 0 {
+		e.abandon(i, i+1)
+	} else {
 		for i := range d.all { // programs mostly cancel in the order that they posted
-			if o := d.all[(e.cancelAt+i)%len(d.all)]; o.e == e && o.role == receiving && o.context == uintptr(context) && !o.cancelled {
+			if o := d.all[(e.cancelAt+i)%len(d.all)]; o.e == e && o.role == receiving && o.context == uintptr(context) && !o.cancelled && (o.multi == nil || !o.multi.over) {
 				o.cancelled, e.cancelAt = true, int(o.id)
 				d.queue.Cancel(o.id)
 				break
@@ -188,34 +180,11 @@ func weftCancel(fid *C.struct_fid, context C.uintptr_t) C.ssize_t {
 	return 0
 }
 
-func (e *endpoint) cancelHeld(context uintptr) bool {
-	for _, list := range []*[]*held{&e.early, &e.behind} {
-		i := slices.IndexFunc(*list, func(h *held) bool {
-			return h.multi != nil && h.multi.context == context && !h.multi.cancelled || h.multi == nil && h.o.context == context
-		})
-		if i >= 0 {
-			if e.abandon((*list)[i]) {
-				*list = slices.Delete(*list, i, i+1)
-			}
-			if !e.connected || e.conn != nil {
-				e.needChores()
-			}
-			return true
-		}
+// abandon cancels a range of the early receives.
+func (e *endpoint) abandon(from, to int) {
+	for _, h := range e.early[from:to] {
+		h.o.cancelled = true
+		e.domain.complete(&work.Completion{ID: h.o.id, Err: errCancelled})
 	}
-	return false
-}
-
-// abandon cancels what is held, and reports whether that is the end of it.
-func (e *endpoint) abandon(h *held) bool {
-	if h.multi != nil {
-		return e.cancelMany(h.multi)
-	}
-	h.o.cancelled = true
-	e.domain.complete(&work.Completion{ID: h.o.id, Err: errCancelled})
-	return true
-}
-
-func (e *endpoint) abandonHeld() {
-	e.early, e.behind = slices.DeleteFunc(e.early, e.abandon), slices.DeleteFunc(e.behind, e.abandon)
+	e.early = slices.Delete(e.early, from, to)
 }

@@ -33,6 +33,9 @@ func weftRegister(fid *C.struct_fid, attr C.weft_mr_attr, flags C.uint64_t, out 
 	if iov == nil || iov.iov_len > 0 && (iov.iov_base == nil || iov.iov_len > math.MaxInt/2) {
 		return refuse(C.FI_EINVAL, "fi_mr_reg: weft registers only memory that is there, and not the whole address space")
 	}
+	if flags&C.FI_RMA_EVENT != 0 {
+		d.names.Counted.Store(true)
+	}
 	buf, access := bytesAt(iov.iov_base, iov.iov_len), weft.Local
 	if attr.access&C.FI_REMOTE_READ != 0 {
 		access |= weft.RemoteRead

@@ -17,6 +17,10 @@ const (
 	// untagged is the tag, as the program would know it, of a message that has none.
 	untagged = math.MaxUint64
 
+	// What may wait to be sent to one peer. An MPI that meets -FI_EAGAIN tries again for ever, so these are wide.
+	maxSends    = 1 << 18
+	maxInjected = 256 << 20
+
 	confirmed = C.FI_TRANSMIT_COMPLETE | C.FI_DELIVERY_COMPLETE | C.FI_MATCH_COMPLETE
 	// What a transmit cannot be given. Other flags are hints, or mean nothing for it.
 	unsupportedFlags = C.FI_FENCE | C.FI_TRIGGER | C.FI_COMMIT_COMPLETE | C.FI_MULTICAST
@@ -82,8 +86,9 @@ func (e *endpoint) send(call *C.struct_weft_request) C.ssize_t {
 		return 0
 	}
 	r := work.Request{Kind: work.Send, Buf: buf, More: more, Tag: envelope.Tag, Data: envelope.Data, HasData: envelope.HasData, Fence: e.fenced()}
-	if flags&C.FI_INJECT != 0 {
-		r.Buf, r.More = joinedCopy(buf, more), nil
+	if flags&C.FI_INJECT != 0 && e.injected[to] >= maxInjected {
+		e.domain.poll()
+		return -C.FI_EAGAIN
 	}
 	if flags&C.FI_MATCH_COMPLETE != 0 {
 		r.Level = work.Delivered
@@ -91,6 +96,9 @@ func (e *endpoint) send(call *C.struct_weft_request) C.ssize_t {
 		r.Extra = work.Arrives
 	}
 	o := e.operationFor(transmitting, call, &e.tx, flags)
-	o.size = size
+	if o.size = size; flags&C.FI_INJECT != 0 {
+		r.Buf, r.More, o.copied, o.to = joinedCopy(buf, more), nil, true, to
+		e.injected[to] += size
+	}
 	return e.post(o, to, &r, true)
 }

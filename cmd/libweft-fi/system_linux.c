@@ -2,12 +2,16 @@
 
 // Living in a C program on Linux. libfabric loads every provider that it finds, so Go's runtime is
 // kept from starting until a fabric is opened: until then there is no thread, heap or signal handler.
+#include <errno.h>
 #include <ifaddrs.h>
+#include <limits.h>
+#include <linux/futex.h>
 #include <net/if.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -73,8 +77,10 @@ static void start_once(void)
 {
 	struct sigaction now;
 	pthread_t thread;
-	for (int s = 1; s < NSIG; s++) // Go passes on only to the handlers that it has seen
-		if (gos[s].sa_handler != before[s].sa_handler && sigaction(s, NULL, &now) == 0 && now.sa_handler == before[s].sa_handler)
+	// Go passes on only to the handlers that it has seen. One for faults is left alone: it could not trace the stack back through Go's.
+	for (int s = 1; s < NSIG; s++)
+		if (gos[s].sa_handler != before[s].sa_handler && sigaction(s, NULL, &now) == 0 && now.sa_handler == before[s].sa_handler &&
+		    (now.sa_handler == SIG_DFL || (s != SIGSEGV && s != SIGBUS && s != SIGFPE)))
 			sigaction(s, &gos[s], NULL);
 	weft_mind_signals();
 	if (pthread_atfork(NULL, NULL, in_child) == 0 && (!runtime_main || (spawn(&thread, runtime_main, runtime_argument) == 0 && pthread_detach(thread) == 0)))
@@ -138,6 +144,23 @@ void *weft_alloc(size_t n)
 void weft_free(void *p)
 {
 	free(p);
+}
+
+bool weft_sleep(uint32_t *word, uint32_t seen, int64_t nanoseconds)
+{
+	sigset_t gos_own, old;
+	sigemptyset(&gos_own);
+	sigaddset(&gos_own, SIGURG);
+	pthread_sigmask(SIG_BLOCK, &gos_own, &old);
+	struct timespec limit = {nanoseconds / 1000000000, nanoseconds % 1000000000}; // with which no handler restarts it
+	bool interrupted = syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, &limit) != 0 && errno == EINTR;
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	return interrupted;
+}
+
+void weft_wake(uint32_t *word)
+{
+	syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
 int weft_bell_open(void)

@@ -120,6 +120,17 @@ void weft_close_socket(int fd)
 }
 
 // A bell is a socket that sends to itself, since select and WSAPoll take nothing else.
+bool weft_sleep(uint32_t *word, uint32_t seen, int64_t nanoseconds)
+{
+	WaitOnAddress(word, &seen, sizeof seen, (DWORD)((nanoseconds + 999999) / 1000000));
+	return false;
+}
+
+void weft_wake(uint32_t *word)
+{
+	WakeByAddressAll(word);
+}
+
 int weft_bell_open(void)
 {
 	struct sockaddr_in self = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};

@@ -23,6 +23,7 @@ const (
 	claimed        // it takes one that was set aside
 	redeeming      // it takes one that the program has claimed
 	looking        // it is a peek, a claim or a discard, and has no buffer
+	dealing        // it takes many, each with a receive of its own
 	dropping       // it is nobody's, and has no buffer
 )
 

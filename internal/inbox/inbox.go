@@ -51,6 +51,7 @@ type Receive struct {
 	match uint64 // counts among its sender's
 	pacing
 	call
+	dealer
 	role role
 	msg  *Message // what it has matched
 	next *Receive // among the spare
@@ -102,7 +103,11 @@ func (in *Inbox) Begin(r *Receive) bool {
 		in.beginNotice(r)
 		return false
 	}
-	in.Spell()
+	if in.Spell(); r.role == dealing {
+		if in.number(r); !in.fill(r, false) {
+			return false
+		}
+	}
 	if m := in.messageFor(&r.want); m != nil && r.Kind == work.Peek {
 		c := m.glimpse()
 		r.complete(&c)
@@ -142,6 +147,9 @@ func (r *Receive) complete(c *work.Completion) {
 	in := r.in
 	if in.unlist(r); r.want.Alias != nil {
 		c.From = r.want.Alias
+	}
+	if r.role == dealing {
+		c.N = r.pieces
 	}
 	switch {
 	case r.role == dropping:
@@ -252,7 +260,9 @@ func (in *Inbox) Receives() iter.Seq[*Receive] {
 // retry gives a receive whose message has come to nothing its place back.
 func (in *Inbox) retry(r *Receive) {
 	r.msg = nil
-	r.node.Remove()
+	if r.node.Remove(); r.role == dealing && !in.fill(r, true) {
+		return
+	}
 	switch m := in.messageFor(&r.want); {
 	case r.Doom != nil:
 		r.Fail(r.Doom)

@@ -125,6 +125,11 @@ func (s *Sender) route(m *Message, again bool) {
 
 // offer gives a message its receive, or sets it aside for one that only claims.
 func (s *Sender) offer(m *Message, r *Receive) {
+	if r.role == dealing {
+		if r = s.deal(m, r); r == nil {
+			return
+		}
+	}
 	if len(s.aside) > 0 && s.unhold(m) {
 		defer s.rematch()
 	}

@@ -223,7 +223,7 @@ func (w *worker) postAll(cq *work.CQ, l *link, p *Peer, rs []work.Request) (acce
 // linkTo returns the link for a request that was posted on a peer, or on the endpoint if that is nil.
 func (w *worker) linkTo(p *Peer, r *work.Request) (*link, error) {
 	if p != nil {
-		return p.use(0)
+		return p.use(r.Kind)
 	}
 	return nil, w.inbox.Account.Failure(r.Kind, cmp.Or(r.Check(), errMisplaced))
 }
@@ -238,6 +238,10 @@ func (l *link) post(m *work.Member, p *Peer, r *work.Request) (accepted int, err
 	} else if l.port.Unhindered() && l.postShort(m, r) {
 		return 1, nil
 	}
+	depth := w.profile.Depth
+	if r.Kind == work.Send {
+		depth = w.profile.Sends
+	}
 	switch err := l.check(r); {
 	case err != nil:
 		return 0, l.port.Account.Failure(r.Kind, err)
@@ -245,8 +249,8 @@ func (l *link) post(m *work.Member, p *Peer, r *work.Request) (accepted int, err
 		return 0, full(&w.errFull, w.inbox.Account, w.depth)
 	case r.Kind == work.Call:
 		l.call(new(*r), p, m) // the caller's is not to change
-	case l.port.Posted(r.Kind) >= w.profile.Depth:
-		return 0, full(&l.errFull, &l.port.Account, w.profile.Depth)
+	case l.port.Posted(r.Kind) >= depth:
+		return 0, full(&l.errFull, &l.port.Account, depth)
 	case l.start(r, m) == nil:
 		c := m.Add()
 		c.ID, c.Kind, c.N = r.ID, r.Kind, r.Size()

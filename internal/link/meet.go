@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/weft/weft/internal/errs"
@@ -120,7 +121,10 @@ func (p *Peer) connect() (*link, error) {
 // dial runs without the lock.
 func (e *Endpoint) dial(ctx context.Context, l *link, me handshake.Identity) (t *handshake.Terms, err error) {
 	e.engine.Lock()
-	delay := l.peer.retryAt - wait.Now()
+	delay, patient := l.peer.retryAt-wait.Now(), wait.Now()
+	if l.peer.joinedAt == 0 {
+		patient += min(e.profile.Patience, e.dialTimeout/2)
+	}
 	e.engine.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, e.dialTimeout+max(delay, 0))
 	defer cancel()
@@ -130,7 +134,7 @@ func (e *Endpoint) dial(ctx context.Context, l *link, me handshake.Identity) (t 
 		defer e.engine.Unlock()
 		l.reached, l.from = true, from.Addr()
 	}
-	for err = handshake.ErrCrossed; errors.Is(err, handshake.ErrCrossed); delay = maxBackoff / 4 {
+	for err = handshake.ErrCrossed; errors.Is(err, handshake.ErrCrossed) || errors.Is(err, syscall.ECONNREFUSED) && wait.Now() < patient; delay = maxBackoff / 4 {
 		select {
 		case <-time.After(delay):
 			t, err = e.protocol.Dial(ctx, &e.host.Host, l.peer.addr, o, me)

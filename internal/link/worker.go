@@ -39,9 +39,9 @@ func (w *worker) init(h *Host, p wire.Protocol, hot, depth, budget int) {
 		w.profile = p.Profiled()
 	}
 	if w.inbox.Starved = w.profile.Starved; w.profile.Depth > 0 {
-		w.depth, w.inbox.BadTags = endpointDepth, 0
+		w.depth, w.inbox.BadTags = w.profile.Receives, 0
 	}
-	w.profile.Depth, w.engine.Standby = cmp.Or(w.profile.Depth, QueueDepth), w.profile.Standby
+	w.profile.Depth, w.profile.Sends, w.engine.Standby = cmp.Or(w.profile.Depth, QueueDepth), cmp.Or(w.profile.Sends, QueueDepth), w.profile.Standby
 	w.members.Init(&w.engine, w.inbox.Spell)
 }
 
@@ -252,10 +252,10 @@ func (w *worker) receive(req *work.Request, from *Peer, m *work.Member) (*inbox.
 		r.Buf = req.Buf
 		r.Append(req.More...)
 	}
-	if claimed != nil && req.Extra == work.GivesBack {
-		w.inbox.Unclaim(claimed)
-		r.GiveUp()
-	} else if claimed != nil {
+	if req.Extra == work.Many {
+		r.Deal(int(req.Len))
+	}
+	if claimed != nil {
 		w.inbox.Finish(claimed, r, req.Ref)
 	} else if w.begin(r, from); req.NoWait && r.Waiting() {
 		r.GiveUp()

@@ -11,9 +11,10 @@ import (
 // Lane is the way of small messages that need no record. A wire with credit opens it, and
 // shares its counts; the zero value is closed.
 type Lane struct {
-	Ring   *ring.Ring // nil unless the queue pair is Shared
-	Small  int        // the longest message
-	Credit int        // bytes of messages that the peer will still buffer
+	Ring    *ring.Ring // nil unless the queue pair is Shared
+	Small   int        // the longest message
+	Credit  int        // bytes of messages that the peer will still buffer
+	Reserve int        // how much of that is only for short heads
 
 	Sent, Arrived uint64 // packets
 	Relied        uint64 // how many must arrive for all that completed at Sent to be there
@@ -23,7 +24,7 @@ type Lane struct {
 
 // Open reports whether nothing but room stands in the way of a message of n bytes.
 func (p *Port) Open(n int) bool {
-	return uint32(p.InTheWay)|p.Strays.Held.Load() == 0 && n <= p.Small && n+inbox.MessageCost <= p.Credit
+	return uint32(p.InTheWay)|p.Strays.Held.Load() == 0 && n <= p.Small && n+inbox.MessageCost+p.Reserve <= p.Credit
 }
 
 // Charge accounts for a message that has been put.

@@ -15,9 +15,13 @@ type Profile struct {
 	Served func(r *memory.Region, changed bool)
 	// Starved is told why receives cannot be served, which then go on waiting.
 	Starved func(error)
-	// Depth takes the place of a connection's queue depth, and gives a Conn tags and as many
-	// receives as an Endpoint.
-	Depth int
+	// Depth takes the place of a connection's queue depth, and gives a Conn tags. Sends and Receives are theirs.
+	Depth, Sends, Receives int
+	// ShortHeads keeps the last quarter of a peer's window for messages to announce themselves in, so that
+	// those which it has no receive for seldom hold up those that it has.
+	ShortHeads bool
+	// Patience is how long an Endpoint goes on dialling a peer that it has never reached, and that refuses.
+	Patience time.Duration
 	// Standby is as the engine's.
 	Standby time.Duration
 	// AfterSends keeps one-sided operations behind earlier sends that wait for credit.

@@ -5,6 +5,8 @@
 package work
 
 import (
+	"math"
+
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/packet"
 )
@@ -125,9 +127,25 @@ type Extra uint8
 const (
 	Arrives    Extra = iota + 1 // a send at Sent completes only once the peer's weft has all of it
 	OnlyTagged                  // a receive passes over the tag that stands for none: 0 on a Conn, and else all ones
-	GivesBack                   // a Discard leaves its claimed message to the other receives
+	// Many has a posted receive take messages, end to end, until one does not fit or less than Len is left.
+	// Each completes with a PieceID, and the receive itself, perhaps before them, with their number as N.
+	Many
 	Computes
 )
+
+// The ID of a receive for Many has pieceBits, which leaves room for an offset of up to MaxMany.
+const (
+	pieceBits = 28
+	MaxMany   = min(1<<(63-pieceBits), math.MaxInt)
+)
+
+// PieceID returns the ID of the message at an offset in a receive for Many.
+func PieceID(id uint64, offset int) uint64 { return id | uint64(offset+1)<<pieceBits }
+
+// PieceOf undoes PieceID. The offset is -1 for the ID of a request.
+func PieceOf(piece uint64) (id uint64, offset int) {
+	return piece & (1<<pieceBits - 1), int(piece>>pieceBits) - 1
+}
 
 // Block is one of a list of writes or reads. Package weft's is laid out alike.
 type Block struct {

@@ -75,6 +75,9 @@ func (t *Ticket) Issue(k Kind, buf []byte, m *Member, id uint64) {
 // Posted reports whether the operation completes on a queue.
 func (t *Ticket) Posted() bool { return t.member != nil }
 
+// PostedAs returns the ID that a posted operation completes with.
+func (t *Ticket) PostedAs() uint64 { return t.id }
+
 // Member returns where a posted operation completes.
 func (t *Ticket) Member() *Member { return t.member }
 

@@ -90,6 +90,8 @@ func (w *Wire) announce(o *wire.Op) bool {
 	if o.Head, o.Region = head, w.mappable(o); o.Region != nil {
 		o.Head = o.Len() - len(o.Last())
 		needs = o.Head + inbox.MessageCost
+	} else if w.Reserve > 0 && head > shortHead && w.Credit-needs < w.Reserve {
+		o.Head, needs = shortHead, shortHead+inbox.MessageCost
 	}
 	if o.Head > w.Info.Eager && !w.heads.Empty() {
 		return false
@@ -105,7 +107,7 @@ func (w *Wire) announce(o *wire.Op) bool {
 	if o.Level == work.Delivered {
 		p.Flags = packet.FlagConfirm
 	}
-	if o.Len()+envelopeSize(e) <= w.Small {
+	if o.Len()+envelopeSize(e) <= w.Small && o.Head == o.Len() {
 		p.Type, p.W[0], n = packet.Tagged, e.Tag, o.Len()
 	}
 	if w.Ring != nil && p.Type != packet.Start && p.Flags == 0 && e.Bare() && n == len(o.Buf) { // so that it too can be taken with no record

@@ -99,7 +99,9 @@ func (w *Wire) Attach(t *handshake.Terms) error {
 	if w.Small = min(maxSmall, w.Info.Eager); w.Ring != nil {
 		w.Small = min(maxSmall+w.Limits.MaxPacket-provider.MinPacket, w.Info.Eager)
 	}
-	w.Credit, w.noticeCredit = t.PeerWindow, t.PeerNotices
+	if w.Credit, w.noticeCredit = t.PeerWindow, t.PeerNotices; w.Profile.ShortHeads {
+		w.Reserve = w.Credit / 4
+	}
 	if w.window, w.base, w.far = t.PeerWindow, t.PeerWindow, t.Far && w.Stream != nil && w.revision > 0; w.far {
 		w.Inbox.Far(w.Widest)
 	}

@@ -10,6 +10,9 @@ import (
 // idleBeats is how long a sender keeps a wide window that it does not use.
 const idleBeats = 5
 
+// shortHead is all that goes unasked of a message that would take from Port.Reserve.
+const shortHead = 32
+
 // A long path needs more on its way than a short one. So a receiver that keeps up widens its
 // sender's window, and the sender makes its heads a quarter of that: the Want then comes back
 // before the head has all left. A sender that falls idle gives the difference back.

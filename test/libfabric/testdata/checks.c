@@ -192,6 +192,18 @@ static void multi_receive(void)
 	filled(2, second + 9, "4", FI_MULTI_RECV);
 	filled(4, plain, "last", 0);
 
+	// Messages that have come early.
+	for (int i = 0; i < 4; i++)
+		OK(fi_inject(a.ep, texts[i], strlen(texts[i]), a.peer));
+	settle();
+	post_many(first, sizeof first, 1);
+	post_many(second, sizeof second, 2);
+	filled(1, first, "one", 0);
+	filled(1, first + 3, "two", 0);
+	GIVES(next(b.rx).flags, FI_MULTI_RECV);
+	filled(2, second, "seventeen", 0);
+	filled(2, second + 9, "4", FI_MULTI_RECV);
+
 	// The buffer is given back only when a long message has all come, though a later one has.
 	unsigned char *image = patterned(image_size, 3), *in = malloc(image_size + 2);
 	post_many(in, image_size + 2, 5);
@@ -275,7 +287,8 @@ static void atomics(void)
 	OK(fi_inject_atomic(a.ep, add, n, a.peer, at, key, FI_DOUBLE, FI_SUM));
 	OK(fi_atomic(a.ep, add, n, NULL, a.peer, at, key, FI_DOUBLE, FI_SUM, CONTEXT(1)));
 	OK(fi_atomicv(a.ep, values, NULL, 2, a.peer, at, key, FI_DOUBLE, FI_SUM, CONTEXT(1)));
-	OK(fi_atomicmsg(a.ep, &m, FI_REMOTE_CQ_DATA));
+	GIVES(fi_atomicmsg(a.ep, &m, FI_REMOTE_CQ_DATA), -FI_ENOSYS);
+	OK(fi_atomicmsg(a.ep, &(struct fi_msg_atomic){values, NULL, 2, a.peer, &(struct fi_rma_ioc){at, n, key}, 1, FI_DOUBLE, FI_SUM, NULL, 9}, FI_REMOTE_CQ_DATA));
 	CHECK(next(b.rx).data == 9 && row[n - 1] == 4 * add[n - 1]);
 	for (int i = 0; i < 3; i++)
 		GIVES(next(a.tx).flags, FI_ATOMIC | FI_WRITE);
@@ -359,6 +372,15 @@ static void check_sources(void)
 	pair();
 	open_node(&c);
 	c.peer = insert(&c, name_of(&b));
+	// A buffer for many of one peer's messages does not hold up a later receive from anyone.
+	char many[8];
+	OK(fi_recvmsg(b.ep, &(struct fi_msg){&(struct iovec){many, sizeof many}, NULL, 1, b.peer, CONTEXT(1), 0}, FI_MULTI_RECV));
+	OK(fi_recv(b.ep, text, 1, NULL, FI_ADDR_UNSPEC, CONTEXT(2)));
+	OK(fi_inject(c.ep, "c", 1, c.peer));
+	filled(2, text, "c", 0);
+	OK(fi_inject(a.ep, "from a..", 8, a.peer));
+	filled(1, many, "from a..", FI_MULTI_RECV);
+
 	tsend(&c, 1, "c");
 	OK(fi_trecv(b.ep, text, 1, NULL, b.peer, 1, 0, NULL));
 	is_quiet(b.rx);
@@ -530,6 +552,17 @@ static void check_connecting(void)
 	CHECK(strstr(fi_eq_strerror(a.eq, e.prov_errno, e.err_data, text, sizeof text), "fi_reject"));
 	OK(fi_close(&a.ep->fid));
 
+	// Closing the endpoint that was to accept is an answer too.
+	open_endpoint(&a, a.info);
+	OK(fi_connect(a.ep, &to, NULL, 0));
+	open_endpoint(&b, info = next_event(&b, FI_CONNREQ, ""));
+	fi_freeinfo(info);
+	OK(fi_close(&b.ep->fid));
+	GIVES(fi_eq_sread(a.eq, &kind, text, sizeof text, patience, 0), -FI_EAVAIL);
+	GIVES(fi_eq_readerr(a.eq, &e, 0), sizeof e);
+	CHECK(strstr(fi_eq_strerror(a.eq, e.prov_errno, e.err_data, text, sizeof text), "without fi_accept"));
+	OK(fi_close(&a.ep->fid));
+
 	open_endpoint(&a, a.info);
 	OK(fi_recv(a.ep, text, 8, NULL, 0, CONTEXT(1)));
 	OK(fi_recv(a.ep, text, 8, NULL, 0, CONTEXT(2)));
@@ -564,6 +597,8 @@ static void check_closing(void)
 		a.type = seed % 2 ? FI_EP_RDM : FI_EP_MSG;
 		a.counts = b.counts = true;
 		pair();
+		if (seed != 3) // a peer that closes before it was reached is waited for
+			settle();
 		struct fid_mr *mr = expose(&b, buf, image_size, REMOTE);
 		OK(fi_trecv(b.ep, buf, 8, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
 		post_many(buf, 100, 1);
@@ -591,6 +626,63 @@ static void check_closing(void)
 		free(buf);
 		a = b = (struct node){0};
 	}
+}
+
+// A counter counts from when it is bound, though the peer has used the key before.
+static void check_late_counter(void)
+{
+	static uint64_t word;
+	pair();
+	struct fid_mr *mr = expose(&b, &word, 8, REMOTE);
+	for (int i = 0; i < 4; i++) {
+		OK(fi_write(a.ep, "12345678", 8, NULL, a.peer, WORD_AT(&word), fi_mr_key(mr), NULL));
+		next(a.tx);
+		settle();
+		if (i == 0)
+			OK(fi_mr_bind(mr, &b.written->fid, FI_REMOTE_WRITE));
+	}
+	GIVES(fi_cntr_read(b.written), 3);
+	OK(fi_close(&mr->fid));
+	unpair();
+}
+
+// A server may start a little after its client.
+static void check_late_server(void)
+{
+	pair();
+	struct sockaddr_in name = name_of(&b);
+	OK(fi_close(&b.ep->fid));
+	tsend(&a, 1, "early");
+	GIVES(fi_cq_sread(a.tx, &(struct fi_cq_tagged_entry){0}, 1, NULL, 300), -FI_EAGAIN);
+	memcpy(b.info->src_addr, &name, sizeof name);
+	open_endpoint(&b, b.info);
+	OK(fi_trecv(b.ep, (char[5]){0}, 5, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+	GIVES(next(b.rx).len, 5);
+	unpair();
+}
+
+// Sends of far more than the peer buffers do not hold up the one that it is waiting for.
+static void flood(void)
+{
+	enum { count = 40000, size = 2000 };
+	unsigned char *out = patterned(count + size, 5), in[size];
+	for (int i = 0; i < count; i++)
+		OK(i % 2 ? fi_tinject(a.ep, out + i, size, a.peer, 1) : fi_tsend(a.ep, out + i, size, NULL, a.peer, 1, NULL));
+	settle();
+	for (int i = 0; i < count; i++) {
+		OK(fi_trecv(b.ep, in, size, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+		CHECK(next(b.rx).len == size && memcmp(in, out + i, size) == 0);
+	}
+	for (int i = 0; i < count / 2; i++)
+		next(a.tx);
+	free(out);
+}
+
+static void check_flood(void)
+{
+	static char setting[] = "FI_WEFT_MAX_BUFFERED=41943040";
+	putenv(setting);
+	both_types(flood);
 }
 
 static void check_unsupported(void)
@@ -655,8 +747,10 @@ int main(int argc, char **argv)
 	} checks[] = {
 		NAMED(messages), NAMED(matching), NAMED(peeking),      NAMED(multi_receive), NAMED(access),	NAMED(atomics), NAMED(bad_access),  NAMED(sources),
 		NAMED(formats),	 NAMED(keys),	  NAMED(strict_order), NAMED(waiting),	     NAMED(connecting), NAMED(closing), NAMED(unsupported), NAMED(hints),
+		NAMED(late_counter), NAMED(late_server), NAMED(flood),
 #ifndef _WIN32
 		NAMED(unused),	 NAMED(fork),	  NAMED(killed),       NAMED(delivery),	     NAMED(early),	NAMED(exit),	NAMED(threads),	    NAMED(signals),
+		NAMED(interrupted), NAMED(own_fault), NAMED(many_receives),
 #endif
 	};
 	bool found = argc == 1;

@@ -1,4 +1,4 @@
-// The checks that need Linux's processes, threads and signals.
+// The checks that need Linux's processes, threads and signals, or much memory.
 #include <dirent.h>
 #include <pthread.h>
 #include <signal.h>
@@ -238,8 +238,79 @@ static void check_signals(void)
 	close_node(&a);
 	pair();
 	OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL));
-	while (ticks < 400)
-		settle();
+	while (ticks < 400) {
+		OK(fi_recv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+		OK(fi_inject(a.ep, "", 0, a.peer));
+		for (ssize_t n; (n = fi_cq_sread(b.rx, &(struct fi_cq_tagged_entry){0}, 1, NULL, -1)) != 1;)
+			GIVES(n, -FI_EAGAIN);
+	}
 	OK(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
+	unpair();
+}
+
+static _Atomic int woken;
+
+static void *wait_for_nothing(void *events)
+{
+	struct fi_cq_tagged_entry c;
+	GIVES(events ? fi_eq_sread(events, &(uint32_t){0}, &c, sizeof c, -1, 0) : fi_cq_sread(b.rx, &c, 1, NULL, -1), -FI_EAGAIN);
+	woken++;
+	return NULL;
+}
+
+// A wait with no timeout ends at a signal. And fi_cq_signal ends every thread's.
+static void check_interrupted(void)
+{
+	pthread_t all[thread_count];
+	signal(SIGUSR1, tick);
+	pair();
+	for (int i = 0; i < 2; i++) {
+		OK(pthread_create(all, NULL, wait_for_nothing, i ? b.eq : NULL));
+		for (; woken == i; usleep(10000))
+			pthread_kill(all[0], SIGUSR1);
+		OK(pthread_join(all[0], NULL));
+	}
+	for (int tries = 0, at_once = 0; at_once < thread_count; tries++) { // a thread may be slow to begin waiting
+		CHECK(tries < 10);
+		woken = 0;
+		for (int i = 0; i < thread_count; i++)
+			OK(pthread_create(&all[i], NULL, wait_for_nothing, NULL));
+		usleep(200000);
+		OK(fi_cq_signal(b.rx));
+		usleep(200000);
+		for (at_once = woken; woken < thread_count; usleep(1000))
+			OK(fi_cq_signal(b.rx));
+		for (int i = 0; i < thread_count; i++)
+			OK(pthread_join(all[i], NULL));
+		is_quiet(b.rx);
+	}
+	unpair();
+}
+
+// A program's handler for faults stays in place, so that it can trace the stack.
+static void check_own_fault(void)
+{
+	struct sigaction action;
+	signal(SIGSEGV, tick);
+	open_node(&a);
+	CHECK(sigaction(SIGSEGV, NULL, &action) == 0 && action.sa_handler == tick);
+	close_node(&a);
+}
+
+// The receive beyond the limit is refused by its call, though that is one which is put off while short messages come.
+static void check_many_receives(void)
+{
+	enum { limit = 1 << 19 };
+	static char in[8];
+	int posted = 0;
+	pair();
+	for (ssize_t err = 0; !err; posted += !err) {
+		if (posted % 50000 == 0 || (posted > limit - 100 && posted < limit))
+			settle();
+		CHECK(!(err = fi_recv(b.ep, in, sizeof in, NULL, FI_ADDR_UNSPEC, NULL)) || err == -FI_EAGAIN);
+		CHECK(posted <= limit);
+	}
+	GIVES(posted, limit);
+	is_quiet(b.rx);
 	unpair();
 }
