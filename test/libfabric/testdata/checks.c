@@ -373,7 +373,7 @@ static void check_sources(void)
 	open_node(&c);
 	c.peer = insert(&c, name_of(&b));
 	// A buffer for many of one peer's messages does not hold up a later receive from anyone.
-	char many[8];
+	char many[8] = {0};
 	OK(fi_recvmsg(b.ep, &(struct fi_msg){&(struct iovec){many, sizeof many}, NULL, 1, b.peer, CONTEXT(1), 0}, FI_MULTI_RECV));
 	OK(fi_recv(b.ep, text, 1, NULL, FI_ADDR_UNSPEC, CONTEXT(2)));
 	OK(fi_inject(c.ep, "c", 1, c.peer));
@@ -649,6 +649,7 @@ static void check_late_counter(void)
 // A server may start a little after its client.
 static void check_late_server(void)
 {
+	char in[5];
 	pair();
 	struct sockaddr_in name = name_of(&b);
 	OK(fi_close(&b.ep->fid));
@@ -656,7 +657,7 @@ static void check_late_server(void)
 	GIVES(fi_cq_sread(a.tx, &(struct fi_cq_tagged_entry){0}, 1, NULL, 300), -FI_EAGAIN);
 	memcpy(b.info->src_addr, &name, sizeof name);
 	open_endpoint(&b, b.info);
-	OK(fi_trecv(b.ep, (char[5]){0}, 5, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+	OK(fi_trecv(b.ep, in, sizeof in, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
 	GIVES(next(b.rx).len, 5);
 	unpair();
 }
@@ -664,7 +665,7 @@ static void check_late_server(void)
 // Sends of far more than the peer buffers do not hold up the one that it is waiting for.
 static void flood(void)
 {
-	enum { count = 40000, size = 2000 };
+	enum { count = 1200, size = 2000 };
 	unsigned char *out = patterned(count + size, 5), in[size];
 	for (int i = 0; i < count; i++)
 		OK(i % 2 ? fi_tinject(a.ep, out + i, size, a.peer, 1) : fi_tsend(a.ep, out + i, size, NULL, a.peer, 1, NULL));
@@ -680,7 +681,7 @@ static void flood(void)
 
 static void check_flood(void)
 {
-	static char setting[] = "FI_WEFT_MAX_BUFFERED=41943040";
+	static char setting[] = "FI_WEFT_MAX_BUFFERED=1048576";
 	putenv(setting);
 	both_types(flood);
 }
