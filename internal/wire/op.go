@@ -61,6 +61,7 @@ type state struct {
 	Hosted     bool // the data up to End goes as packets, though its region is mapped
 	Packets    bool // some of a write has gone as packets
 	Arrives    bool // a send at Sent waits for an acknowledgement
+	Whole      bool // as in package work
 	Tallied    bool // a read, atomic or store is to be counted, and so goes to the peer's weft
 	doomed     bool // it fails because of a Loss
 	failing    bool // it is the cause of one
@@ -102,7 +103,7 @@ func (p *Port) Submit(r *work.Request, m *work.Member) *Op {
 	}
 	if kind == work.Send {
 		o.Append(r.More...)
-		o.Envelope, o.Arrives = r.Envelope(), r.Extra == work.Arrives
+		o.Envelope, o.Arrives, o.Whole = r.Envelope(), r.Extra == work.Arrives, r.Extra == work.Whole
 	} else if o.Aim(&r.Remote, r.Offset); kind == work.Flush {
 		o.Data = uint64(r.Len)
 	} else if o.Data = r.Data; kind == work.CompareSwap || kind == work.Compute {

@@ -126,6 +126,7 @@ type Extra uint8
 // The extras.
 const (
 	Arrives    Extra = iota + 1 // a send at Sent completes only once the peer's weft has all of it
+	Whole                       // a send never has a short head, since nobody would hear that its rest was left behind
 	OnlyTagged                  // a receive passes over the tag that stands for none: 0 on a Conn, and else all ones
 	// Many has a posted receive take messages, end to end, until one does not fit or less than Len is left.
 	// Each completes with a PieceID, and the receive itself, perhaps before them, with their number as N.

@@ -90,7 +90,7 @@ func (w *Wire) announce(o *wire.Op) bool {
 	if o.Head, o.Region = head, w.mappable(o); o.Region != nil {
 		o.Head = o.Len() - len(o.Last())
 		needs = o.Head + inbox.MessageCost
-	} else if w.Reserve > 0 && head > shortHead && w.Credit-needs < w.Reserve {
+	} else if w.Reserve > 0 && !o.Whole && head > shortHead && w.Credit-needs < w.Reserve {
 		o.Head, needs = shortHead, shortHead+inbox.MessageCost
 	}
 	if o.Head > w.Info.Eager && !w.heads.Empty() {

@@ -9,7 +9,7 @@ import (
 const (
 	// minGather is the shortest payload that is not worth copying.
 	minGather = 4 << 10
-	// maxControl bounds the answers that a peer asks for and does not read.
+	// maxControl bounds the answers that a peer asks for and does not read, besides one for each message that its window holds.
 	maxControl = 1 << 16
 	// unprepared, in a queued control packet's Receives, marks one that still needs a call
 	// to the queue pair, which a sink may not make.
@@ -103,7 +103,7 @@ func (w *Wire) emitPiece(p *packet.Packet, o *wire.Op, end int) bool {
 
 // reply queues a control packet. These go before all else, in order.
 func (w *Wire) reply(p packet.Packet) {
-	if w.control.Len() >= maxControl {
+	if n := w.control.Len(); n >= maxControl && n >= maxControl+w.Inbox.Window()/inbox.MessageCost {
 		w.abuse("it asks for answers and does not read them")
 		return
 	}

@@ -668,14 +668,30 @@ static void flood(void)
 	enum { count = 1200, size = 2000 };
 	unsigned char *out = patterned(count + size, 5), in[size];
 	for (int i = 0; i < count; i++)
-		OK(i % 2 ? fi_tinject(a.ep, out + i, size, a.peer, 1) : fi_tsend(a.ep, out + i, size, NULL, a.peer, 1, NULL));
+		OK(fi_tsend(a.ep, out + i, size, NULL, a.peer, 1, NULL));
 	settle();
 	for (int i = 0; i < count; i++) {
 		OK(fi_trecv(b.ep, in, size, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
 		CHECK(next(b.rx).len == size && memcmp(in, out + i, size) == 0);
 	}
-	for (int i = 0; i < count / 2; i++)
+	for (int i = 0; i < count; i++)
 		next(a.tx);
+	free(out);
+}
+
+// Injects that fill nearly all of it are there whole when their sender has gone.
+static void flood_and_go(void)
+{
+	enum { injects = 440, size = 2000 };
+	unsigned char *out = patterned(injects + size, 5), in[size];
+	for (int i = 0; i < injects; i++)
+		OK(fi_tinject(a.ep, out + i, size, a.peer, 1));
+	OK(fi_close(&a.ep->fid));
+	a.ep = NULL;
+	for (int i = 0; i < injects; i++) {
+		OK(fi_trecv(b.ep, in, size, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+		CHECK(next(b.rx).len == size && memcmp(in, out + i, size) == 0);
+	}
 	free(out);
 }
 
@@ -684,6 +700,7 @@ static void check_flood(void)
 	static char setting[] = "FI_WEFT_MAX_BUFFERED=1048576";
 	putenv(setting);
 	both_types(flood);
+	both_types(flood_and_go);
 }
 
 static void check_unsupported(void)
@@ -751,7 +768,7 @@ int main(int argc, char **argv)
 		NAMED(late_counter), NAMED(late_server), NAMED(flood),
 #ifndef _WIN32
 		NAMED(unused),	 NAMED(fork),	  NAMED(killed),       NAMED(delivery),	     NAMED(early),	NAMED(exit),	NAMED(threads),	    NAMED(signals),
-		NAMED(interrupted), NAMED(own_fault), NAMED(many_receives),
+		NAMED(interrupted), NAMED(own_fault), NAMED(many_receives), NAMED(many_sends),
 #endif
 	};
 	bool found = argc == 1;

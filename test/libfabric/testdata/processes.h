@@ -314,3 +314,19 @@ static void check_many_receives(void)
 	is_quiet(b.rx);
 	unpair();
 }
+
+// One buffer takes more waiting sends than a peer may otherwise leave answers unread.
+static void check_many_sends(void)
+{
+	enum { count = 150000, size = 40 };
+	static char in[count * size], out[size];
+	setenv("FI_WEFT_MAX_BUFFERED", "41943040", 1);
+	pair();
+	for (int i = 0; i < count; i++)
+		OK(fi_sendmsg(a.ep, &(struct fi_msg){&(struct iovec){out, size}, NULL, 1, a.peer, NULL, 0}, FI_MATCH_COMPLETE));
+	settle();
+	post_many(in, sizeof in, 1);
+	for (int i = 0; i < count; i++)
+		next(a.tx), next(b.rx);
+	unpair();
+}
