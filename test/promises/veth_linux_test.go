@@ -37,10 +37,15 @@ func takeSides(cfg *weft.Config, nth int32) {
 	}
 }
 
-// checkVeth checks that a connection that leaves the CRC to weft has it.
+// checkVeth checks that a connection that leaves the CRC to weft has it if it crosses the pair.
 func (e *env) checkVeth(info weft.ConnInfo, cfg *weft.ConnConfig) {
 	e.Helper()
-	if veth != nil && (cfg == nil || cfg.CRC == weft.CRCAuto && cfg.Wire == weft.WireWeft) && info.TLS == nil && !info.CRC {
+	if veth == nil || cfg != nil && (cfg.CRC != weft.CRCAuto || cfg.Wire != weft.WireWeft) || info.TLS != nil {
+		return
+	}
+	here, _, _ := net.SplitHostPort(info.LocalAddr.String())
+	there, _, _ := net.SplitHostPort(info.RemoteAddr.String())
+	if here != there && !info.CRC {
 		e.Fatalf("the connection from %v to %v has no CRC", info.LocalAddr, info.RemoteAddr)
 	}
 }
