@@ -124,7 +124,7 @@ func (e *endpoint) joined(conn *link.Conn, err error, dialled bool) {
 	e.conn, e.address, e.destination = conn, handshake.AddrPort(conn.Info().Local), handshake.AddrPort(conn.Info().Remote)
 	e.eq.add(ev)
 	e.beginEarly()
-	e.doChores()
+	e.awaitNotices()
 	context.AfterFunc(conn.Context(), func() { e.disconnected(context.Cause(conn.Context())) })
 }
 

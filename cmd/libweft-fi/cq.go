@@ -180,7 +180,7 @@ func (q *cq) read(buf unsafe.Pointer, count C.size_t, from *C.fi_addr_t) C.ssize
 func (q *cq) drop(n int) {
 	if q.entries.Drop(n); len(q.starved) > 0 && q.entries.Len() < q.limit/2 {
 		for _, e := range q.starved {
-			e.needChores()
+			e.needNotices()
 		}
 		q.starved = nil
 	}

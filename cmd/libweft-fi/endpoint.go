@@ -52,10 +52,10 @@ type endpoint struct {
 	connection
 	receiver
 
-	enabled, corked, hasChores bool
-	ended                      bool // it is shutting down
-	closed                     bool // its completions are dropped
-	finishing                  sync.Once
+	enabled, corked, needsNotices bool
+	ended                         bool // it is shutting down
+	closed                        bool // its completions are dropped
+	finishing                     sync.Once
 }
 
 // side is the transmit or the receive half of an endpoint.
@@ -219,7 +219,7 @@ func (e *endpoint) enable() C.int {
 		if err := e.listen(); err != 0 {
 			return err
 		}
-		e.doChores()
+		e.awaitNotices()
 	}
 	C.weft_mind_signals()
 	e.enabled, e.c.backlog = true, e.domain.backlog

@@ -27,7 +27,7 @@ const (
 // program's own calls do that while it polls. A goroutine does while it sleeps or computes.
 type pump struct {
 	done    [128]work.Completion
-	chores  []*endpoint // that have receives to post
+	needy   []*endpoint // that have waits for notices to post
 	corked  []*endpoint // that may be holding sends back
 	lingers int         // polls that may yet wait a little for an answer
 	idle    uint        // polls in a row that have found nothing
@@ -79,13 +79,13 @@ func (d *domain) take() (n int, moved bool) {
 func (d *domain) collect() (busy bool) {
 	for range 64 {
 		n, moved := d.take()
-		if busy = busy || moved || n > 0; n < len(d.done) && len(d.chores) == 0 {
+		if busy = busy || moved || n > 0; n < len(d.done) && len(d.needy) == 0 {
 			break
 		}
-		for len(d.chores) > 0 {
-			e := d.chores[len(d.chores)-1]
-			d.chores, e.hasChores = d.chores[:len(d.chores)-1], false
-			e.doChores()
+		for len(d.needy) > 0 {
+			e := d.needy[len(d.needy)-1]
+			d.needy, e.needsNotices = d.needy[:len(d.needy)-1], false
+			e.awaitNotices()
 		}
 	}
 	return busy

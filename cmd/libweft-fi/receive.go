@@ -123,14 +123,14 @@ func (e *endpoint) beginEarly() {
 	e.early = nil
 }
 
-func (e *endpoint) needChores() {
-	if !e.hasChores {
-		e.hasChores, e.domain.chores = true, append(e.domain.chores, e)
+func (e *endpoint) needNotices() {
+	if !e.needsNotices {
+		e.needsNotices, e.domain.needy = true, append(e.domain.needy, e)
 	}
 }
 
-// doChores posts what completions have made way for.
-func (e *endpoint) doChores() {
+// awaitNotices posts waits for notices, in place of those that have completed.
+func (e *endpoint) awaitNotices() {
 	for !e.ended && e.notices < standingNotices {
 		if q := e.rx.cq; q.full() {
 			if !slices.Contains(q.starved, e) {
@@ -149,7 +149,7 @@ func (e *endpoint) noticed(c *work.Completion) {
 		return
 	}
 	e.notices--
-	e.needChores()
+	e.needNotices()
 	en := e.rx.cq.add(nil)
 	en.flags, en.n, en.data, en.from, en.av = C.FI_RMA|C.FI_REMOTE_WRITE|C.FI_REMOTE_CQ_DATA, c.N, c.Data, c.From, e.av
 }

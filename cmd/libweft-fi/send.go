@@ -96,12 +96,12 @@ func (e *endpoint) send(call *C.struct_weft_request) C.ssize_t {
 		r.Extra = work.Arrives
 	}
 	o := e.operationFor(transmitting, call, &e.tx, flags)
-	if flags&C.FI_INJECT != 0 && !o.reports && r.Extra == 0 {
-		r.Extra = work.Whole
-	}
 	if o.size = size; flags&C.FI_INJECT != 0 {
 		r.Buf, r.More, o.copied, o.to = joinedCopy(buf, more), nil, true, to
 		e.injected[to] += size
+		if !o.reports && r.Extra == 0 {
+			r.Extra = work.Whole
+		}
 	}
 	return e.post(o, to, &r, true)
 }
