@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
+	"time"
 
 	"github.com/weft/weft/internal/handshake"
 	"github.com/weft/weft/internal/link"
@@ -31,6 +32,10 @@ type ConnInfo struct {
 	PeerData []byte
 	// CRC reports whether iWARP's checksum is in use.
 	CRC bool
+	// TrafficClass and RetransmitTimeout are those in force, as an InfiniBand or RoCE adapter
+	// on Linux reports them. On any other connection the timeout is 0.
+	TrafficClass      int
+	RetransmitTimeout time.Duration
 	// TLS describes the encryption, with the peer's certificates, or is nil.
 	TLS *tls.ConnectionState
 
@@ -49,7 +54,7 @@ type ConnInfo struct {
 func connInfo(i handshake.Info) ConnInfo {
 	info := ConnInfo{
 		Provider: i.Provider, Device: i.Device, Wire: wireOf(i.Wire), LocalAddr: i.Local, RemoteAddr: i.Remote,
-		PeerData: bytes.Clone(i.Data), CRC: i.CRC, TLS: i.TLS,
+		PeerData: bytes.Clone(i.Data), CRC: i.CRC, TLS: i.TLS, TrafficClass: i.TrafficClass, RetransmitTimeout: i.RetransmitTimeout,
 		EagerLimit: i.Eager, MaxMessage: i.MaxMessage, QueueDepth: link.QueueDepth,
 	}
 	for _, p := range i.PassedOver {

@@ -26,9 +26,16 @@ type Config struct {
 	// "netdirect", "iwarp". Nil means all that work here. Two weft programs always
 	// meet over TCP; if "iwarp" is left out, they may not stay there.
 	Providers []string
-	// Device names the adapter. By default it is chosen by the route to the peer.
+	// Device names the adapter. By default it is one that shares a network with the peer's.
 	// A NetworkDirect adapter is named by one of its IP addresses.
 	Device string
+	// TrafficClass is the IP traffic class of a verbs adapter's packets, from 0 to 255: four
+	// times the DSCP, plus the ECN bits. It picks the lossless class of a RoCE network. Zero
+	// leaves it to the system, and on the accepting side to the dialer.
+	TrafficClass int
+	// RetransmitTimeout is how long an InfiniBand or RoCE adapter waits before it sends a packet again,
+	// rounded up to 4.096 µs times a power of two. After 7 tries the peer is lost. Zero leaves it to the system.
+	RetransmitTimeout time.Duration
 	// NetDirect has the settings of the "netdirect" provider, on Windows.
 	NetDirect NetDirectConfig
 	// Secret, if set, is what peers must prove that they hold, before they can reach
@@ -103,6 +110,10 @@ func Open(cfg Config) (*Domain, error) {
 		err = errs.New(ErrAuth, "give some bytes, or nil for no secret", "Config.Secret is empty")
 	case h.PeerTimeout < 0 || h.CloseTimeout < 0:
 		err = errs.New(ErrRange, "leave it zero for the default", "Config.PeerTimeout or CloseTimeout is negative")
+	case cfg.TrafficClass < 0 || cfg.TrafficClass > 255:
+		err = errs.New(ErrRange, "choose from 0 to 255", "Config.TrafficClass is %d", cfg.TrafficClass)
+	case cfg.RetransmitTimeout != 0 && (cfg.RetransmitTimeout < 8*time.Microsecond || cfg.RetransmitTimeout > time.Minute):
+		err = errs.New(ErrRange, "choose from 8 µs to a minute", "Config.RetransmitTimeout is %v", cfg.RetransmitTimeout)
 	case h.Window < inbox.MinWindow || h.Window > inbox.MaxWindow:
 		err = errs.New(ErrRange, "choose from 64 KiB to 1 GiB", "Config.MaxBuffered is %d", h.Window)
 	default:

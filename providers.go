@@ -1,8 +1,10 @@
 package weft
 
 import (
+	"bytes"
 	"errors"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -63,6 +65,15 @@ func verbsNotImported(provider.Env) (provider.Provider, error) {
 	return nil, errs.New(errors.ErrUnsupported, "", "there is no adapter, and package verbs is not imported")
 }
 
+// activePort reports whether Linux has an adapter with an active port.
+func activePort() bool {
+	states, _ := filepath.Glob("/sys/class/infiniband/*/ports/*/state") // the pattern is sound
+	return slices.ContainsFunc(states, func(name string) bool {
+		state, _ := os.ReadFile(name) // unreadable: not active
+		return bytes.Contains(state, []byte("ACTIVE"))
+	})
+}
+
 var errInTheClear = errs.New(errors.ErrUnsupported, "", "it would send in the clear, and Config.TLS is set")
 
 func opener(name string) provider.Opener {
@@ -97,10 +108,12 @@ func (d *Domain) openProviders(cfg Config) error {
 		if cfg.TLS != nil && name != iwarp.Name {
 			c.Err = errInTheClear
 		} else if p, err := opener(name)(provider.Env{Device: cfg.Device, Regions: h.Regions, Logger: h.Logger, TLS: cfg.TLS,
+			Hosting: func(err error) { h.WarnHosted(name, err) }, TrafficClass: cfg.TrafficClass, RetransmitTimeout: cfg.RetransmitTimeout,
 			NetDirect: provider.NetDirect(cfg.NetDirect)}); err != nil {
-			c.Err = err
+			c.Err, c.Active = err, c.Adapter == packet.Verbs && activePort()
 		} else {
 			c.Provider = p
+			_, c.Active = p.(provider.Pinner)
 		}
 		return c
 	}

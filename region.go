@@ -32,7 +32,7 @@ func (a Access) String() string { return memory.Access(a).String() }
 type RegionOption func(*regionOptions)
 
 type regionOptions struct {
-	hosted, requireAdapter, counted, durable, directWrite bool
+	hosted, requireAdapter, counted, durable, directWrite, atomics, relaxed bool
 
 	persist memory.Persist
 }
@@ -43,8 +43,21 @@ type regionOptions struct {
 func Hosted() RegionOption { return func(o *regionOptions) { o.hosted = true } }
 
 // RequireAdapter makes it an error if no adapter takes the region, where weft
-// would otherwise host it: ErrMemlock if the cause is the locked-memory limit.
+// would otherwise host it: ErrMemlock if the cause is the locked-memory limit. If an adapter that
+// comes into use later will not take it, the operations of that adapter's peers fail with ErrMemlock.
 func RequireAdapter() RegionOption { return func(o *regionOptions) { o.requireAdapter = true } }
+
+// AdapterAtomics has the adapter do the region's atomics, so that they need nothing of its owner's processor.
+// They are then not atomic against the owner's sync/atomic, and a peer that does not come
+// through that adapter gets errors.ErrUnsupported for them. Where no adapter has
+// atomics, or takes the region, the option does nothing.
+func AdapterAtomics() RegionOption { return func(o *regionOptions) { o.atomics = true } }
+
+// RelaxedOrdering lets an adapter place writes to the region in any order, which on some processors is much
+// faster. Notices, messages, stores and flushes still follow their data, and of two writes to the
+// same bytes the later wins. But a flag that is written to the region says nothing of other bytes, a
+// Delivered write needs the owner's processor, and foreign peers cannot reach it through the adapter.
+func RelaxedOrdering() RegionOption { return func(o *regionOptions) { o.relaxed = true } }
 
 // Counted has the region count the writes that land in it, for WaitWrites. Only
 // writes from weft peers are counted, and each costs its writer one more packet.
@@ -55,7 +68,6 @@ type Region struct {
 	d               *Domain
 	r               *memory.Region
 	remote          RemoteRegion
-	hosted          bool
 	key             uint64
 	keying, closing sync.Once
 }
@@ -76,7 +88,7 @@ func (d *Domain) Alloc(size int, access Access, opts ...RegionOption) (*Region, 
 		if size == 0 {
 			return nil
 		}
-		if d.shares && !r.Hosted && (access&(RemoteRead|RemoteWrite) != 0 || size > minSentFrom) {
+		if d.shares && !r.Hosted && !r.AdapterAtomics && (access&(RemoteRead|RemoteWrite) != 0 || size > minSentFrom) {
 			r.Map, _ = memory.AllocSealed(size, r.Access) // without, it is hosted
 		}
 		if r.Map == nil {
@@ -86,6 +98,7 @@ func (d *Domain) Alloc(size int, access Access, opts ...RegionOption) (*Region, 
 			return errs.New(nil, "ask for less, or free some memory", "cannot map %d bytes: %w", size, err)
 		}
 		r.Buf = r.Map.Bytes
+		r.Map.WantHugePages(d.host.Regions.Pinned && !r.Hosted)
 		return nil
 	})
 }
@@ -125,7 +138,14 @@ func (d *Domain) addRegion(op string, access Access, opts []RegionOption, fill f
 	if o.directWrite && !o.durable {
 		return nil, &errs.OpError{Op: op, Err: errs.New(nil, "give both options", "DirectWrite needs Durable")}
 	}
-	m := &memory.Region{Access: memory.Access(access), Hosted: o.hosted, DirectWrite: o.directWrite}
+	if o.directWrite && o.relaxed {
+		return nil, &errs.OpError{Op: op, Err: errs.New(nil, "leave one out", "DirectWrite and RelaxedOrdering contradict each other")}
+	}
+	if o.atomics && access&RemoteAtomic == 0 {
+		return nil, &errs.OpError{Op: op, Err: errs.New(ErrAccess, "add that right", "AdapterAtomics needs RemoteAtomic")}
+	}
+	m := &memory.Region{Access: memory.Access(access), Hosted: o.hosted, DirectWrite: o.directWrite, Required: o.requireAdapter,
+		Relaxed: o.relaxed, AdapterAtomics: o.atomics && !o.hosted && d.host.Regions.Pinned}
 	if o.counted {
 		m.Counter = memory.NewCounter()
 	}
@@ -136,7 +156,7 @@ func (d *Domain) addRegion(op string, access Access, opts []RegionOption, fill f
 		m.Syncer = memory.NewSyncer(o.persist, d.host.Logger)
 	}
 	d.host.Regions.Add(m)
-	r := &Region{d: d, r: m, hosted: o.hosted}
+	r := &Region{d: d, r: m}
 	r.remote.r = packet.Remote{Known: true, Counted: o.counted, Durable: o.persist != nil, Domain: d.host.ID,
 		ID: m.ID, Len: int64(len(m.Buf)), Base: m.Base, Key: m.Key, Access: m.Access}
 	if err := r.pin(o.requireAdapter); err != nil {
@@ -169,9 +189,9 @@ func (r *Region) pin(required bool) error {
 		case err != nil && required:
 			return err
 		case err != nil:
-			r.hosted = true
-			h.WarnSlower("weft: a region is hosted, which is slower, because the adapter will not take it", c.Name, err)
-		case r.remote.r.Adapter == packet.Software:
+			r.r.Declined.Store(true)
+			h.WarnHosted(c.Name, err)
+		case r.remote.r.Adapter == packet.Software && !r.r.Relaxed:
 			r.remote.r.Adapter, r.remote.r.AdapterBase, r.remote.r.AdapterKey = c.Adapter, t.Addr, t.Key
 		}
 	}

@@ -18,6 +18,8 @@ type Stats struct {
 	// Connects are the connections made or accepted. Reconnects are those of them
 	// that followed an earlier one to the same Peer.
 	Connects, Reconnects uint64
+	// Adapter is what that has asked of an RDMA adapter.
+	Adapter AdapterStats
 	// Errors counts failed operations by cause, and for a Domain also failed dials
 	// and clients. It has every key: auth, not_durable, access, range, truncated,
 	// peer_lost, wire, memlock, full, rejected, unsupported, timeout, canceled,
@@ -27,6 +29,15 @@ type Stats struct {
 	// For a Domain, what is open now. A hosted region is one made with Hosted, or
 	// one that an adapter would not take.
 	Conns, Regions, HostedRegions int
+}
+
+// AdapterStats count the work behind the operations on an RDMA adapter, heartbeats included.
+type AdapterStats struct {
+	Requests      uint64 // work requests, but for receives
+	Doorbells     uint64 // the calls that posted them
+	Registrations uint64 // of memory, each for one operation
+	Copied        uint64 // bytes that went through weft's own buffers, in or out
+	Wakeups       uint64 // times that a completion came while nobody was polling
 }
 
 func statsOf(c work.Stats) Stats {
@@ -40,7 +51,7 @@ func statsOf(c work.Stats) Stats {
 		Sends: sum(work.Send), Receives: sum(work.Recv), Writes: sum(work.Write, work.WriteNotify), Reads: sum(work.Read),
 		Notices: sum(work.Notice), Atomics: sum(work.FetchAdd, work.CompareSwap, work.Store64), Flushes: sum(work.Flush),
 		Copies: Count(c.Copies), CreditStalls: c.Stalls, Connects: c.Connects, Reconnects: c.Reconnects,
-		Errors: map[string]uint64{},
+		Adapter: AdapterStats(c.Adapter), Errors: map[string]uint64{},
 	}
 	for i, cause := range work.Causes {
 		s.Errors[cause.Name] += c.Errors[i]
@@ -56,7 +67,7 @@ func (d *Domain) Stats() Stats {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, r := range d.regions {
-		if s.Regions++; r.hosted {
+		if s.Regions++; r.r.Hosted || r.r.Declined.Load() {
 			s.HostedRegions++
 		}
 	}

@@ -34,9 +34,9 @@ func (bare) choices(h *Host) (usable []Choice, passed []Passed) {
 	for _, c := range h.Choices {
 		switch {
 		case c.Err != nil:
-			passed = append(passed, Passed{c.Name, c.Err})
+			passed = append(passed, c.passed(c.Err))
 		case !c.Provider.Describe().Foreign:
-			passed = append(passed, Passed{c.Name, errs.New(errors.ErrUnsupported, "", "it connects weft programs only")})
+			passed = append(passed, c.passed(errs.New(errors.ErrUnsupported, "", "it connects weft programs only")))
 		default:
 			usable = append(usable, c)
 		}
@@ -80,7 +80,7 @@ func (b bare) dial(ctx context.Context, h *Host, addr string, o Options) (*Terms
 		} else if len(usable) == 1 {
 			return nil, fmt.Errorf("over %s: %w", c.Name, err)
 		}
-		passed = append(passed, Passed{c.Name, err})
+		passed = append(passed, c.passed(err))
 	}
 	return nil, NoProvider(passed, "")
 }

@@ -3,7 +3,6 @@ package handshake
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -89,9 +88,14 @@ func (t *Terms) meetEndpoint(id *Identity) {
 // choose tries the providers that both sides have, in the dialer's order.
 func (g *greeting) choose(ctx context.Context, order, theirs []string) error {
 	failures, chosen := map[string]error{}, ""
-	for _, name := range order {
-		i := slices.IndexFunc(g.host.Choices, func(c Choice) bool { return c.reaches(name) && c.Err == nil })
-		if i < 0 || !slices.ContainsFunc(theirs, g.host.Choices[i].reaches) || failures[g.host.Choices[i].Name] != nil {
+	common := func(name string) int {
+		return slices.IndexFunc(g.host.Choices, func(c Choice) bool {
+			return c.reaches(name) && c.Err == nil && slices.ContainsFunc(theirs, c.reaches) && failures[c.Name] == nil
+		})
+	}
+	for at, name := range order {
+		i := common(name)
+		if i < 0 {
 			continue
 		}
 		if name = g.host.Choices[i].Name; name != g.host.Meeting.Name {
@@ -99,7 +103,7 @@ func (g *greeting) choose(ctx context.Context, order, theirs []string) error {
 			if g.dialer {
 				move = g.follow
 			}
-			why, err := move(ctx, g.host.Choices[i].Provider)
+			why, err := move(ctx, g.host.Choices[i].Provider, slices.Contains(order[at:], g.host.Meeting.Name) && common(g.host.Meeting.Name) >= 0)
 			if err != nil {
 				return err
 			}
@@ -121,11 +125,11 @@ func (g *greeting) choose(ctx context.Context, order, theirs []string) error {
 		case failures[c.Name] != nil:
 			why = failures[c.Name]
 		case !slices.ContainsFunc(theirs, c.reaches):
-			why = fmt.Errorf("the peer does not offer it (it has %s)", printable(strings.Join(theirs, ", ")))
+			why = errs.New(nil, "weft info at the peer says why", "the peer does not offer it (it has %s)", printable(strings.Join(theirs, ", ")))
 		default:
-			why = errors.New("the dialer prefers another")
+			why, c.Active = errors.New("the dialer prefers another"), false
 		}
-		g.Info.PassedOver = append(g.Info.PassedOver, Passed{c.Name, why})
+		g.Info.PassedOver = append(g.Info.PassedOver, c.passed(why))
 	}
 	return NoProvider(g.Info.PassedOver, "allow a common one in Config.Providers on both sides; iwarp works everywhere")
 }

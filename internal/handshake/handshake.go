@@ -21,7 +21,7 @@ const Timeout = 20 * time.Second
 // ErrCrossed says that two endpoints are dialling each other, and this dial is not the one.
 var ErrCrossed = errors.New("the peer is dialling too, and its connection has not come")
 
-// Host is this side of every handshake of one domain. It never changes.
+// Host is this side of every handshake of one domain. Its exported fields never change.
 type Host struct {
 	ID          uint64
 	Choices     []Choice // best first
@@ -32,6 +32,8 @@ type Host struct {
 	Secret      []byte      // nil: none
 	TLS         bool        // Meeting has it
 	Failed      func(error) // counts a client that came to nothing
+
+	failures failures
 }
 
 // Choice is a provider that a domain may use, or the reason why it cannot.
@@ -41,6 +43,7 @@ type Choice struct {
 	Adapter  packet.Adapter
 	Provider provider.Provider // nil if Err is not
 	Err      error
+	Active   bool // this machine has an active adapter for it
 }
 
 // reaches reports whether c can connect to a peer's provider.
@@ -48,9 +51,12 @@ func (c Choice) reaches(name string) bool { return name == c.Name || name == c.T
 
 // Passed is a provider that is not in use, with the reason.
 type Passed struct {
-	Name string
-	Err  error
+	Name   string
+	Err    error
+	Active bool // as in Choice
 }
+
+func (c Choice) passed(why error) Passed { return Passed{c.Name, why, c.Active} }
 
 // Info describes a connection, or a request for one.
 type Info struct {

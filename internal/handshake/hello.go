@@ -57,13 +57,15 @@ func isWeft(data []byte) bool {
 // step is one packet of the handshake: a JSON object whose unknown members are
 // ignored. Exactly one member is set.
 type step struct {
-	Hello   *hello   `json:"hello,omitempty"`
-	Proof   *proof   `json:"proof,omitempty"`
-	Trip    *trip    `json:"trip,omitempty"`
-	Offer   *offer   `json:"offer,omitempty"`
-	Moved   *moved   `json:"moved,omitempty"`
-	Probe   *probe   `json:"probe,omitempty"`
-	Verdict *verdict `json:"verdict,omitempty"`
+	Hello    *hello    `json:"hello,omitempty"`
+	Proof    *proof    `json:"proof,omitempty"`
+	Trip     *trip     `json:"trip,omitempty"`
+	Adapters *adapters `json:"adapters,omitempty"`
+	Waiting  *waiting  `json:"waiting,omitempty"`
+	Offer    *offer    `json:"offer,omitempty"`
+	Moved    *moved    `json:"moved,omitempty"`
+	Probe    *probe    `json:"probe,omitempty"`
+	Verdict  *verdict  `json:"verdict,omitempty"`
 }
 
 type hello struct {
@@ -104,6 +106,11 @@ type offer struct {
 	Error string `json:"error,omitempty"`
 }
 
+// waiting asks whether the dialer's request has arrived, and answers.
+type waiting struct {
+	Heard bool `json:"heard,omitempty"`
+}
+
 // moved says whether the dialer got there.
 type moved struct {
 	Error string `json:"error,omitempty"`
@@ -113,6 +120,7 @@ type moved struct {
 type probe struct {
 	Receives  int `json:"receives"`
 	MaxPacket int `json:"max_packet"`
+	provider.Introduction
 }
 
 type verdict struct {
@@ -147,6 +155,9 @@ func parseStep(b []byte) (*step, error) {
 	if m := s.Probe; ok && m != nil {
 		ok = m.MaxPacket >= provider.MinPacket && (m.Receives == 0 || m.Receives >= provider.MinReceives)
 		m.Receives = min(m.Receives, MaxReceives)
+	}
+	if m := s.Adapters; ok && m != nil {
+		ok = len(m.Networks) <= maxNetworks
 	}
 	if m := s.Verdict; ok && m != nil {
 		ok = len(m.Data) <= MaxData && m.Endpoint.valid()

@@ -85,7 +85,7 @@ func (h *Host) Listen(addr string, o Options) (*Listener, error) {
 			ln.wg.Go(func() { ln.serve(src, c, before) })
 			continue
 		}
-		passed = append(passed, Passed{c.Name, err})
+		passed = append(passed, c.passed(err))
 	}
 	if ln.sources != nil {
 		return ln, nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/wait"
 )
 
 const (
@@ -21,32 +22,34 @@ const (
 	probeSize    = 9216
 	moveTimeout  = Timeout * 2 / 5
 	probeTimeout = 2 * time.Second
+	// shortAttempt is how long a request may take to reach the listener, if there is another provider to fall back on.
+	shortAttempt = time.Second
 )
 
 // follow is the dialer's side of a move. The first error is why the move did not
 // work; the second ends the handshake.
-func (g *greeting) follow(ctx context.Context, p provider.Provider) (why, err error) {
-	o, err := expect(ctx, g.talk, func(s *step) *offer { return s.Offer })
-	if err != nil {
-		return nil, err
-	}
-	if o.Error != "" {
+func (g *greeting) follow(ctx context.Context, p provider.Provider, fallback bool) (why, err error) {
+	way, o, why, err := g.pick(ctx, p, fallback)
+	if why != nil || err != nil {
+		return why, err
+	} else if o.Error != "" {
 		return fmt.Errorf("at the peer: %s", printable(o.Error)), nil
 	}
-	limit := moveTimeout
-	if deadline, ok := ctx.Deadline(); ok {
-		limit = min(limit, time.Until(deadline)/2) // the rest is for staying on TCP
+	_, adapter := p.(provider.Pinner)
+	met, start, known := AddrPort(g.Info.Remote).Addr(), time.Now(), &g.host.failures
+	if adapter && fallback {
+		_, why = known.avoid([]path{way}, met, g.PeerID)
 	}
-	attempt, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	// The peer chooses a port, never a host.
-	addr := o.Addr
-	if _, port, err := net.SplitHostPort(addr); err == nil {
-		addr = net.JoinHostPort(hostOf(g.Info.Remote), port)
-	}
-	qp, why := p.Dial(attempt, addr, provider.Options{Data: g.ticket(o.Token), Retry: g.opts.Retry, CRC: g.opts.CRC})
 	if why == nil {
-		why = g.probe(attempt, qp)
+		if why, err = g.attempt(ctx, p, way, o, adapter && fallback); err != nil {
+			return nil, err
+		}
+		// What is quickly refused where they have met costs nothing, and may pass.
+		if why == nil && adapter {
+			known.moves.Add(1)
+		} else if adapter && ctx.Err() == nil && (time.Since(start) >= shortAttempt || way.from.IsValid() && !errors.Is(why, errs.ErrMemlock) && !errors.Is(why, context.DeadlineExceeded)) {
+			known.add(way, met, g.PeerID, why)
+		}
 	}
 	var result moved
 	if why != nil && ctx.Err() != nil {
@@ -57,15 +60,80 @@ func (g *greeting) follow(ctx context.Context, p provider.Provider) (why, err er
 	return why, g.talk.send(ctx, step{Moved: &result})
 }
 
+// attempt dials an offer, with errors as for follow.
+func (g *greeting) attempt(ctx context.Context, p provider.Provider, way path, o *offer, short bool) (why, err error) {
+	limit := moveTimeout
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = min(limit, time.Until(deadline)/2) // the rest is for staying on TCP
+	}
+	attempt, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	// The offer gives a port, never a host.
+	addr := o.Addr
+	if _, port, err := net.SplitHostPort(addr); err == nil && way.from.IsValid() {
+		addr = net.JoinHostPort(way.to.String(), port)
+	} else if err == nil {
+		addr = net.JoinHostPort(hostOf(g.Info.Remote), port)
+	}
+	var qp provider.QP
+	asked, dialled := make(chan struct{}, 1), make(chan error, 1)
+	go func() {
+		var err error
+		qp, err = p.Dial(attempt, addr, provider.Options{Data: g.ticket(o.Token), Retry: g.opts.Retry, CRC: g.opts.CRC, Group: g.opts.Group,
+			Local: way.from, Asked: func() { wait.Signal(asked) }})
+		dialled <- err
+	}()
+	for short = short && g.PeerRevision > 0; short; {
+		moves := g.host.failures.moves.Load()
+		select {
+		case why = <-dialled:
+			dialled <- why
+			short = false
+		case <-asked:
+		case <-time.After(shortAttempt):
+			if moves != g.host.failures.moves.Load() { // it may only be behind those
+				continue
+			} else if short, err = g.unheard(ctx); short || err != nil {
+				if cancel(); <-dialled == nil {
+					qp.Close()
+				}
+				return unreached(addr), err
+			}
+		}
+	}
+	if why = <-dialled; why == nil {
+		why = g.probe(attempt, qp)
+	}
+	return why, nil
+}
+
+func unreached(addr string) error {
+	return errs.New(nil, "check that both adapters are on one fabric and of one kind, and that firewalls pass UDP port 4791 (RoCE) or TCP (iWARP)",
+		"the connection request to %s was not answered, and had not arrived after %v", addr, shortAttempt)
+}
+
+// unheard asks the listener whether the request has yet to arrive.
+func (g *greeting) unheard(ctx context.Context) (bool, error) {
+	if err := g.talk.send(ctx, step{Waiting: &waiting{}}); err != nil {
+		return false, err
+	}
+	w, err := expect(ctx, g.talk, func(s *step) *waiting { return s.Waiting })
+	return err == nil && !w.Heard, err
+}
+
 // invite is the listener's side of a move. Its errors are as for follow.
-func (g *greeting) invite(ctx context.Context, p provider.Provider) (why, err error) {
+func (g *greeting) invite(ctx context.Context, p provider.Provider, _ bool) (why, err error) {
+	host, why, err := g.list(ctx, p)
+	if why != nil || err != nil {
+		return why, err
+	}
 	var mismatch atomic.Pointer[error] // which a dialer of another release may be unable to name
 	report := func(_ net.Addr, err error) {
 		if errors.Is(err, errs.ErrWire) {
 			mismatch.CompareAndSwap(nil, &err)
 		}
 	}
-	ln, why := p.Listen(net.JoinHostPort(hostOf(g.Info.Local), "0"), provider.Options{CRC: g.opts.CRC, Report: report})
+	ln, why := p.Listen(net.JoinHostPort(host, "0"), provider.Options{CRC: g.opts.CRC, Group: g.opts.Group, Report: report})
 	if why != nil {
 		return why, g.talk.send(ctx, step{Offer: &offer{Error: printable(why.Error())}})
 	}
@@ -83,11 +151,12 @@ func (g *greeting) invite(ctx context.Context, p provider.Provider) (why, err er
 	attempt, cancel := context.WithCancel(ctx)
 	defer cancel()
 	before, admitted := g.Terms, make(chan error, 1)
+	var heard atomic.Bool
 	go func() {
-		admitted <- g.admit(attempt, ln, g.ticket(token))
+		admitted <- g.admit(attempt, ln, g.ticket(token), &heard)
 		cancel()
 	}()
-	result, err := expect(ctx, g.talk, func(s *step) *moved { return s.Moved })
+	result, err := g.outcome(ctx, &heard)
 	if err == nil && result.Error == "" {
 		// That is only its word. Until the verdict it has no cause to say more, or to leave.
 		if err = g.talk.until(attempt, func() bool { return g.talk.have }); err == nil {
@@ -107,9 +176,24 @@ func (g *greeting) invite(ctx context.Context, p provider.Provider) (why, err er
 	return why, err
 }
 
+// outcome waits for the dialer's word, and meanwhile tells it once whether its request has been heard.
+func (g *greeting) outcome(ctx context.Context, heard *atomic.Bool) (*moved, error) {
+	s, err := expect(ctx, g.talk, func(s *step) *step { return s })
+	if err != nil {
+		return nil, err
+	} else if s.Moved != nil {
+		return s.Moved, nil
+	} else if s.Waiting == nil {
+		return nil, errHandshake
+	} else if err := g.talk.send(ctx, step{Waiting: &waiting{Heard: heard.Load()}}); err != nil {
+		return nil, err
+	}
+	return expect(ctx, g.talk, func(s *step) *moved { return s.Moved })
+}
+
 // admit accepts the request that bears the token. Only a dialer's own second
 // attempt can bear it again, and that is let in only if the first came to nothing.
-func (g *greeting) admit(ctx context.Context, ln provider.Listener, token []byte) error {
+func (g *greeting) admit(ctx context.Context, ln provider.Listener, token []byte, heard *atomic.Bool) error {
 	var failure error
 	for {
 		req, err := ln.Next(ctx)
@@ -123,6 +207,7 @@ func (g *greeting) admit(ctx context.Context, ln provider.Listener, token []byte
 			req.Reject(nil)
 			continue
 		}
+		heard.Store(true)
 		qp, err := req.Accept(ctx, nil)
 		if err == nil {
 			err = g.probe(ctx, qp)
@@ -146,6 +231,10 @@ func (g *greeting) probe(ctx context.Context, qp provider.QP) (err error) {
 	}()
 	t, lim := newTalk(qp), qp.Limits()
 	mine := step{Probe: &probe{Receives: lim.Receives, MaxPacket: lim.MaxPacket}}
+	adapter, _ := qp.(provider.Adapter)
+	if adapter != nil {
+		mine.Probe.Introduction = adapter.Introduce()
+	}
 	if g.dialer {
 		if err := t.send(ctx, mine); err != nil {
 			return err
@@ -167,9 +256,12 @@ func (g *greeting) probe(ctx context.Context, qp provider.QP) (err error) {
 		return errs.New(nil, "check that the MTU is the same on both adapters and on every switch between them",
 			"small packets cross, but a large one of %d bytes does not (%v)", size, err)
 	}
-	g.Lifeline, g.QP = g.QP, qp
+	if g.Lifeline, g.QP = g.QP, qp; adapter != nil {
+		adapter.Meet(theirs.Introduction)
+	}
 	g.PeerReceives, g.MaxPacket = theirs.Receives, maxPacket
-	g.Info.Device, g.Info.CRC = qp.Info().Device, qp.Info().CRC
+	info := qp.Info()
+	g.Info.Device, g.Info.CRC, g.Info.TrafficClass, g.Info.RetransmitTimeout = info.Device, info.CRC, info.TrafficClass, info.RetransmitTimeout
 	return nil
 }
 

@@ -86,6 +86,8 @@ func ParseConnect(b []byte) (Connect, error) {
 			b[0], b[2], b[3], cmVersion, ctrlVersion, cmOpVersion)
 	case b[1] != littleEndian:
 		return Connect{}, errors.New("it is not little-endian")
+	case b[7] != 0:
+		return Connect{}, fmt.Errorf("it is for the endpoint with index %d behind this address, and there is only 0", b[7])
 	}
 	return Connect{Port: le.Uint16(b[4:]), EagerLimit: le.Uint32(b[8:]),
 		Side: Side{Credits: b[6] != flowOff, Receives: le.Uint32(b[12:]), Index: le.Uint32(b[16:]), PID: le.Uint32(b[20:])}}, nil

@@ -174,6 +174,11 @@ func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepte
 	}
 	port := l.port
 	switch {
+	case r.Kind == work.Write && port.Adapter != nil && l.writeNow(r):
+		c := m.Add()
+		c.ID, c.Kind, c.N = r.ID, work.Write, len(r.Buf)
+		l.push()
+		return 1, nil
 	case r.Kind != work.Send, r.Level != work.Sent, r.Fence, !r.Simple(), (r.Tag|r.Ignore)&w.inbox.BadTags|r.Data != 0, !port.Open(len(r.Buf)), memory.Stale(r.Buf),
 		port.Ring != nil && !port.Ring.Put(r.Tag, r.Buf), port.Ring == nil && !l.wire.Put(r.Tag, r.Buf):
 		return w.postAll(cq, l, p, rs)
@@ -230,7 +235,7 @@ func (w *worker) linkTo(p *Peer, r *work.Request) (*link, error) {
 
 func (l *link) post(m *work.Member, p *Peer, r *work.Request) (accepted int, err error) {
 	w := l.worker
-	if w.usual(r) && !r.Fence && (l.accessNow(r.Kind, r.Buf, &r.Remote, r.Offset) ||
+	if w.usual(r) && !r.Fence && (l.accessNow(r.Kind, r.Buf, &r.Remote, r.Offset) || r.Kind == work.Write && l.port.Adapter != nil && l.writeNow(r) ||
 		r.Kind == work.Send && r.Level == work.Sent && r.Data == 0 && !memory.Stale(r.Buf) && l.port.SendNow(r.Tag, r.Buf)) {
 		c := m.Add()
 		c.ID, c.Kind, c.N = r.ID, r.Kind, len(r.Buf)
@@ -256,6 +261,13 @@ func (l *link) post(m *work.Member, p *Peer, r *work.Request) (accepted int, err
 		c.ID, c.Kind, c.N = r.ID, r.Kind, r.Size()
 	}
 	return 1, nil
+}
+
+// writeNow gives an adapter a short write, if nothing stands in its way.
+func (l *link) writeNow(r *work.Request) bool {
+	far := &r.Remote
+	return r.Level == work.Sent && !r.Fence && !far.Counted && l.worker.usual(r) && far.Allows(l.port.PeerID, memory.Write, r.Offset, len(r.Buf)) &&
+		!memory.Stale(r.Buf) && l.wire.WriteNow(r.Buf, far.Key, far.Base, uint64(r.Offset))
 }
 
 // postShort gives a stream a short write or read, if nothing stands in its way.

@@ -34,16 +34,17 @@ func (h *Host) Dial(ctx context.Context, addr string, p wire.Protocol, o handsha
 func (h *Host) Connect(p wire.Protocol, t *handshake.Terms) (*Conn, error) {
 	c := new(Conn)
 	c.init(h, p, 1, QueueDepth, 0)
+	defer discard(&t)
 	c.engine.Lock()
 	defer c.engine.Unlock()
 	_ = c.link.init(&c.worker, p, nil) // only an endpoint has a budget
 	c.inbox.Account = &c.link.port.Account
 	c.inbox.Account.Total = &c.total
 	if err := h.add(&c.worker); err != nil {
-		t.Close()
 		return nil, err
 	}
 	c.link.attach(t)
+	t = nil
 	return c, nil
 }
 
@@ -100,7 +101,7 @@ func (c *Conn) Context() context.Context { return c.link.ctx }
 func (c *Conn) Stats() work.Stats {
 	c.engine.Lock()
 	defer c.engine.Unlock()
-	c.inbox.Account.Fold()
+	c.link.port.Tally()
 	return c.total
 }
 

@@ -47,7 +47,7 @@ type Endpoint struct {
 
 // NewEndpoint listens on addr. All its peers together get budget bytes of credit.
 func (h *Host) NewEndpoint(addr string, p wire.EndpointProtocol, o handshake.Options, dialTimeout time.Duration, budget int) (*Endpoint, error) {
-	o.Endpoint = new(handshake.Identity)
+	o.Endpoint, o.Group = new(handshake.Identity), memory.Random()|1
 	ln, err := h.Listen(addr, o)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"net"
@@ -26,9 +27,9 @@ type Host struct {
 	Spin         time.Duration
 	Widest       int // as in wire.Env
 
-	env                        wire.Env
-	ledger                     work.Ledger
-	warnedMemlock, warnedOther atomic.Bool
+	env                                     wire.Env
+	ledger                                  work.Ledger
+	warnedMemlock, warnedRegion, warnedConn atomic.Bool
 
 	mu      sync.Mutex // taken after an engine's
 	workers map[*worker]struct{}
@@ -44,23 +45,28 @@ func (h *Host) Init() {
 	h.Failed, h.workers = h.ledger.Fail, map[*worker]struct{}{}
 }
 
-// WarnSlower reports that weft works, but without an adapter's help. It warns once for lack
-// of locked memory and once for any other cause.
-func (h *Host) WarnSlower(msg, provider string, err error) {
-	warned, level := &h.warnedOther, slog.LevelDebug
+// WarnHosted reports that an adapter will not take a region.
+func (h *Host) WarnHosted(provider string, err error) {
+	h.warnSlower(&h.warnedRegion, "weft: a region is hosted, which is slower, because the adapter will not take it", "provider", provider, err)
+}
+
+// warnSlower warns once for lack of locked memory, and once for any other cause.
+func (h *Host) warnSlower(warned *atomic.Bool, msg, key, value string, err error) {
+	level := slog.LevelDebug
 	if errors.Is(err, errs.ErrMemlock) {
 		warned = &h.warnedMemlock
 	}
 	if !warned.Swap(true) {
 		level = slog.LevelWarn
 	}
-	h.Logger.Log(context.Background(), level, msg, "provider", provider, "err", err)
+	h.Logger.Log(context.Background(), level, msg, key, value, "err", err)
 }
 
-func (h *Host) passedOver(peer string, passed []handshake.Passed) {
-	for _, p := range passed {
-		if errors.Is(p.Err, errs.ErrMemlock) {
-			h.WarnSlower("weft: a connection does not use the adapter, which is slower", p.Name, p.Err)
+// passedOver warns of an adapter that a connection does not use, unless that is over loopback.
+func (h *Host) passedOver(peer string, info *handshake.Info) {
+	for _, p := range info.PassedOver {
+		if errors.Is(p.Err, errs.ErrMemlock) || p.Active && info.Device == "" && !handshake.AddrPort(info.Remote).Addr().IsLoopback() {
+			h.warnSlower(&h.warnedConn, "weft: a connection does not use the adapter, which is slower", "peer", peer, fmt.Errorf("%s: %w", p.Name, p.Err))
 		} else {
 			h.Logger.Debug("weft: a provider was passed over", "peer", peer, "provider", p.Name, "err", p.Err)
 		}
@@ -147,7 +153,7 @@ func (h *Host) Stats() (s work.Stats, connected int) {
 	for _, w := range h.snapshot() {
 		w.engine.Lock()
 		for l := range w.links.All() {
-			if l.port.Account.Fold(); l.port.Source.Running() {
+			if l.port.Tally(); l.port.Source.Running() {
 				connected++
 			}
 		}

@@ -48,7 +48,16 @@ type link struct {
 	endCtx     context.CancelCauseFunc
 	gone       chan struct{} // closed when it has ended, and its goroutine has too
 	closeTimer *time.Timer
+	ending     *ending // from its hanging up until it has ended
 	errFull    error
+}
+
+// ending is why a link has hung up. Destroying an adapter's queue pair can take long, so the link's
+// goroutine does that without the lock. Until then the adapter may use the operations' buffers, and
+// the link goes on as if it had not yet noticed, but for sending nothing.
+type ending struct {
+	cause   error
+	aborted bool
 }
 
 // init readies a link that has no queue pair yet. It fails if there is no memory for its messages.
@@ -73,7 +82,7 @@ func (l *link) attach(t *handshake.Terms) {
 	if err := l.wire.Attach(t); err != nil {
 		defer l.Fail(err)
 	}
-	h.passedOver(a.Peer, t.Info.PassedOver)
+	h.passedOver(a.Peer, &t.Info)
 	again := a.Total.Connects > 0 && t.PeerID != h.ID
 	if a.Connects++; again {
 		a.Reconnects++
@@ -114,7 +123,7 @@ func (l *link) abort() {
 	if l.state.ended() {
 		l.refuse(aborted, errs.ErrClosed)
 	} else {
-		l.end(aborted, errs.ErrClosed)
+		l.hangUp(errs.ErrClosed, true)
 	}
 	l.worker.engine.Unlock()
 	<-l.gone
@@ -133,6 +142,8 @@ func (l *link) spent() bool {
 	p := l.port
 	return l.state.ended() || l.state == answering && !p.Busy() && !p.Wary && p.Lost() == nil
 }
+
+func (l *link) Gone() <-chan struct{} { return l.gone }
 
 func (l *link) PeerClosed() {
 	if l.state == open {
@@ -161,7 +172,7 @@ func (l *link) refuse(next state, cause error) {
 	} else {
 		l.peer.refuse(l)
 	}
-	if l.closeTimer == nil && !next.ended() {
+	if l.closeTimer == nil && !next.ended() && l.ending == nil {
 		l.limitClosing()
 	}
 }
@@ -190,15 +201,18 @@ func (l *link) limitClosing() {
 
 // Fail ends the link and completes every operation.
 func (l *link) Fail(cause error) {
-	if l.state == closing {
-		l.end(closed, l.wire.Explain(cause))
-	} else if !l.state.ended() {
-		l.end(failed, l.wire.Explain(cause))
+	if !l.state.ended() && l.ending == nil {
+		l.hangUp(l.wire.Explain(cause), false)
 	}
 }
 
-func (l *link) end(next state, cause error) {
-	if !l.port.Source.Stop() {
+func (l *link) hangUp(cause error, abort bool) {
+	if l.ending != nil {
+		l.ending.aborted = true
+		return
+	}
+	started := l.port.Source.Stop()
+	if l.ending = (&ending{cause, abort}); !started {
 		close(l.gone)
 	}
 	if l.cancelDial != nil {
@@ -208,7 +222,21 @@ func (l *link) end(next state, cause error) {
 	if l.closeTimer != nil {
 		l.closeTimer.Stop()
 	}
-	l.wire.Hangup(next != aborted && (cause == errs.ErrClosed || cause == errs.ErrPeerClosed)) //nolint:errorlint // these very values
+	l.wire.Hangup(!abort && (cause == errs.ErrClosed || cause == errs.ErrPeerClosed)) //nolint:errorlint // these very values
+	if l.port.Adapter == nil {
+		l.port.Close()
+		l.end()
+	}
+}
+
+func (l *link) end() {
+	next, cause := failed, l.ending.cause
+	if l.ending.aborted {
+		next = aborted
+	} else if l.state == closing {
+		next = closed
+	}
+	l.ending = nil
 	l.refuse(next, cause)
 	if l.wire.End(cause); l.peer != nil {
 		l.peer.endpoint.ended(l)
@@ -225,6 +253,12 @@ func (l *link) Beat() {
 // Stopped runs without the lock.
 func (l *link) Stopped() {
 	w, p := l.worker, l.port
+	if p.Adapter != nil {
+		p.Close()
+		w.engine.Lock()
+		l.end()
+		w.engine.Leave(nil)
+	}
 	w.host.Logger.Debug("weft: disconnected", "peer", p.Account.Peer, "cause", p.Cause)
 	defer close(l.gone)
 	if l.peer != nil {

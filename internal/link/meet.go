@@ -95,15 +95,14 @@ func (p *Peer) connect() (*link, error) {
 			}
 		}
 		t, err := e.dial(ctx, l, me)
+		defer discard(&t)
 		e.engine.Lock()
 		defer e.engine.Leave(nil)
 		if err == nil {
 			p.taker = *t.Endpoint
 		}
 		switch {
-		case l.cancelDial == nil && err == nil: // it has ended, or has the peer's queue pair
-			t.Close()
-		case l.cancelDial == nil:
+		case l.cancelDial == nil: // it has ended, or has the peer's queue pair
 		case err != nil:
 			if _, gone := errors.AsType[handshake.OtherError](err); gone && !p.named && e.peers[p.addr].Value() == p {
 				delete(e.peers, p.addr) // so that naming the address does not name p
@@ -112,7 +111,7 @@ func (p *Peer) connect() (*link, error) {
 			l.Fail(errs.New(nil, "", "cannot connect: %w", err))
 		default:
 			l.cancelDial = nil
-			e.join(l, t)
+			t = e.join(l, t)
 		}
 	})
 	return l, nil
@@ -149,20 +148,43 @@ func (e *Endpoint) dial(ctx context.Context, l *link, me handshake.Identity) (t 
 	return t, err
 }
 
-// join gives l its queue pair, or closes that if l has ended meanwhile.
-func (e *Endpoint) join(l *link, t *handshake.Terms) {
+// discard closes terms that have not been used, once the lock has been let go.
+func discard(t **handshake.Terms) {
+	if *t != nil {
+		(*t).Close()
+	}
+}
+
+// outlast lets go of the lock until p has no link that is ending, and reports whether it had one.
+func (p *Peer) outlast() (waited bool) {
+	for e := &p.endpoint.engine; ; waited = true {
+		i := slices.IndexFunc(p.links, func(l *link) bool { return l.ending != nil })
+		if i < 0 {
+			return waited
+		}
+		gone := p.links[i].gone
+		e.Leave(nil)
+		<-gone
+		e.Lock()
+	}
+}
+
+// join gives l its queue pair, or returns the terms if l has ended meanwhile.
+func (e *Endpoint) join(l *link, t *handshake.Terms) (unused *handshake.Terms) {
 	if l.state.ended() {
-		t.Close()
-		return
+		return t
 	}
 	p := l.peer
 	l.theirs, p.retryAt, p.joinedAt, p.done = *t.Endpoint, 0, wait.Now(), p.accomplished()
-	if p.meet(l.theirs.ID); !p.home().wasHome {
+	if p.meet(l.theirs.ID); p.outlast() && l.state.ended() { // nothing may overtake what an earlier link has lost
+		return t
+	} else if !p.home().wasHome {
 		e.newcomers++
 	}
 	l.settle(p.home())
 	e.wg.Add(1) // until it has Stopped
 	l.attach(t)
+	return nil
 }
 
 func (e *Endpoint) acceptAll() {
@@ -191,12 +213,13 @@ func (e *Endpoint) accept(c *handshake.Candidate) {
 		return
 	}
 	t, err := e.protocol.Accept(ctx, c, l.mine)
+	defer discard(&t)
 	e.engine.Lock()
 	defer e.engine.Leave(nil)
 	if err != nil {
 		l.Fail(err)
 	} else {
-		e.join(l, t)
+		t = e.join(l, t)
 	}
 }
 
@@ -212,7 +235,9 @@ func (e *Endpoint) linkFor(c wire.Caller) (l *link, err error) {
 		return nil, handshake.ErrCrossed
 	}
 	if sends = sends && c.Rank != 0; c.Rank != 0 { // the other end of its own dial only receives
-		p.makeWay(c, sends)
+		if p.makeWay(c, sends); p.outlast() {
+			return e.linkFor(c)
+		}
 	}
 	switch old := p.link; {
 	case !sends:

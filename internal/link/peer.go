@@ -245,7 +245,7 @@ func (p *Peer) Stats() work.Stats {
 	p.endpoint.engine.Lock()
 	defer p.endpoint.engine.Unlock()
 	for _, l := range p.links {
-		l.port.Account.Fold()
+		l.port.Tally()
 	}
 	return p.Peer.Stats
 }

@@ -9,14 +9,31 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const (
+	hugePage = 2 << 20
+	// minHuge is the size from which a mapping is worth huge pages.
+	minHuge = 2 * hugePage
+)
+
 // Alloc maps size bytes, which must be more than none.
 func Alloc(size int) (*Mapping, error) {
-	p, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	var spare uintptr
+	if size >= minHuge {
+		spare = hugePage
+	}
+	page := uintptr(os.Getpagesize())
+	whole := (uintptr(size) + page - 1) &^ (page - 1)
+	p, err := unix.MmapPtr(-1, 0, nil, whole+spare, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
-	b := unsafe.Slice((*byte)(p), size)
-	return &Mapping{Bytes: b}, nil
+	if spare > 0 { // it is to start at a huge page
+		lead := -uintptr(p) & (hugePage - 1)
+		_ = unix.MunmapPtr(p, lead) // fails only for none
+		p = unsafe.Add(p, lead)
+		_ = unix.MunmapPtr(unsafe.Add(p, whole), spare-lead)
+	}
+	return &Mapping{Bytes: unsafe.Slice((*byte)(p), size)}, nil
 }
 
 // discard drops the memory and keeps the addresses.

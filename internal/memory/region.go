@@ -53,9 +53,11 @@ const (
 	Volatile            // the region cannot be persisted
 	SyncFailed          // its storage has failed
 	Misaligned          // the word is not at a multiple of 8
+	NotAdapter          // only an adapter does the region's atomics, and this one did not come by it
+	Unpinned            // the region must not be hosted, and the connection's adapter will not take it
 )
 
-// Region is a piece of memory that peers can name. Its fields never change.
+// Region is a piece of memory that peers can name. Its fields never change once it has a handle.
 type Region struct {
 	ID      uint64 // never reused within its table
 	Key     uint32 // the software key
@@ -68,15 +70,27 @@ type Region struct {
 	Map     *Mapping // nil unless weft allocated Buf
 
 	DirectWrite bool // an adapter may flush it without the Syncer
+	Required    bool // an adapter that will not take it is an error
+	Relaxed     bool // an adapter may place writes to it in any order
+	// AdapterAtomics says that one adapter is to do all its atomics, if it has been pinned on one that can.
+	AdapterAtomics bool
 	// Borrowed says that local operations may go on using Buf once it has closed. It is set before any uses it.
 	Borrowed bool
 
+	Declined atomic.Bool // an adapter would not take it
+
+	atomics atomic.Value // the adapter that does them
 	closed  atomic.Bool
 	aliases []aliasKey // guarded by its table
 }
 
 // Closed reports whether the region has been retired.
 func (r *Region) Closed() bool { return r.closed.Load() }
+
+// ClaimAtomics reports whether adapter is the first to have asked.
+func (r *Region) ClaimAtomics(adapter any) bool {
+	return r.atomics.CompareAndSwap(nil, adapter) || r.atomics.Load() == adapter
+}
 
 // Slice returns the n bytes at software address addr if a peer that needs the
 // given rights may touch them. None of the arguments is trusted.
@@ -89,6 +103,8 @@ func (r *Region) Slice(addr, n uint64, need Access) ([]byte, Verdict) {
 		return nil, NoRight
 	case off > size || n > size-off:
 		return nil, OutOfBounds
+	case need&Atomic != 0 && r.AdapterAtomics:
+		return nil, NotAdapter
 	}
 	return r.Buf[off : off+n : off+n], OK
 }

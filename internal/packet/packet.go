@@ -82,14 +82,16 @@ const (
 	FlagAnswer  = 8  // that number; not with FlagRequest
 	FlagRun     = 16 // Message, Tagged, with no other flag: see Run
 
-	FlagArriving    = 1 // Credit: more than Credits has arrived since the last one that said so
-	FlagCrowded     = 2 // Credit: a receive waits while unreceived messages hold the window
-	FlagReadFlushes = 2 // Grant: a read after those writes makes them durable
-	FlagPersists    = 4 // Grant: so does the adapter's own flush
-	FlagPersistent  = 1 // Flush
-	FlagList        = 1 // Notice: the payload is a word, the length of all the blocks
-	FlagSource      = 1 // Revoke: the id is the key of a Source
-	FlagTallied     = 1 // Read, an atomic or Store: count it
+	FlagArriving    = 1  // Credit: more than Credits has arrived since the last one that said so
+	FlagCrowded     = 2  // Credit: a receive waits while unreceived messages hold the window
+	FlagReadFlushes = 2  // Grant: a read after those writes makes them durable
+	FlagPersists    = 4  // Grant: so does the adapter's own flush
+	FlagAtomics     = 8  // Grant: the adapter does the atomics
+	FlagRelaxed     = 16 // Grant: it may place writes in any order
+	FlagPersistent  = 1  // Flush
+	FlagList        = 1  // Notice: the payload is a word, the length of all the blocks
+	FlagSource      = 1  // Revoke: the id is the key of a Source
+	FlagTallied     = 1  // Read, an atomic or Store: count it
 
 	// The flags of a Named are the region's rights, FlagCounted and a verdict.
 	FlagCounted  = 16

@@ -86,9 +86,9 @@ func (s *Source) Init(e *Engine, d Driver, o Owner) {
 // Start starts the source's ticks and its goroutine. The lifeline, if there is one,
 // carries nothing and ends the source when it ends.
 func (s *Source) Start(qp, lifeline provider.QP, timeout, peerTimeout time.Duration) {
-	s.state, s.coalesce = running, qp.Limits().Coalesce
+	s.state, s.burst = running, bursts[qp.Limits().FlushCost]
 	s.spinner = Spinner{limit: s.spinner.limit, stride: 127}
-	if s.coalesce {
+	if qp.Limits().FlushCost == provider.SystemCall {
 		s.spinner.stride = 31 // each poll is a system call
 	}
 	s.Heat()

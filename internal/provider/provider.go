@@ -27,7 +27,12 @@ type Env struct {
 	Logger  *slog.Logger  // never nil
 	TLS     *tls.Config   // for the provider on which weft programs meet; no other is opened with it
 
-	NetDirect NetDirect
+	// Hosting, if set, hears why an adapter that came into use later would not take a region.
+	Hosting func(error)
+
+	TrafficClass      int           // as in weft.Config
+	RetransmitTimeout time.Duration // likewise
+	NetDirect         NetDirect
 }
 
 // NetDirect is weft.NetDirectConfig.
@@ -50,16 +55,6 @@ type Provider interface {
 	Describe() Description
 	// Close follows the closing of its listeners and queue pairs.
 	Close() error
-}
-
-// Pinner is a Provider whose adapter must be told about memory in advance.
-type Pinner interface {
-	// Pin registers r with the domain's adapter, and returns how a peer of that
-	// adapter names r's first byte. After an error r is served as a hosted region.
-	Pin(r *memory.Region) (Target, error)
-	// Unpin undoes every registration of r, if there is any. No local work uses r
-	// any more; on return no peer can reach it through this provider.
-	Unpin(r *memory.Region)
 }
 
 // Description is what Describe reports.
@@ -107,6 +102,10 @@ type Options struct {
 	// attempt, doubling each time. A slow peer must end up with one connection.
 	// Zero: never.
 	Retry time.Duration
+	// Asked, if set, may be told when Dial's first request has left.
+	Asked func()
+	// Group, if not 0, is the same for the connections that may share an adapter's queues and buffers.
+	Group uint64
 	// Report, if set, hears of each client that a listener dropped before it
 	// became a Request. Clients that left without a word are not reported.
 	Report func(peer net.Addr, err error)
@@ -141,6 +140,10 @@ type Info struct {
 	Device        string               // "" if there is none
 	CRC           bool                 // an optional checksum is in use
 	TLS           *tls.ConnectionState // nil if it is in the clear
+
+	// What is in force on an adapter that tells. The timeout is otherwise 0.
+	TrafficClass      int
+	RetransmitTimeout time.Duration
 }
 
 // Rejected is Dial's error when the peer called Reject.

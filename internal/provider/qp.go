@@ -13,7 +13,7 @@ import (
 // It is not safe for concurrent use: its owner holds one lock around every call,
 // and it touches user memory and calls its Sink only inside those calls (an
 // adapter's DMA aside). No call waits for the peer, and none allocates in the
-// steady state.
+// steady state. An Adapter's Close is the exception.
 //
 // Packets and work reach the peer in the order they were queued: when a packet
 // is delivered, every write queued before it is visible, and a read sees every
@@ -84,28 +84,37 @@ type Limits struct {
 	Receives int
 	// MaxTransfer is the size into which long writes and reads are best cut.
 	MaxTransfer int
+	// MaxAlone, if not 0, takes its place while no other work is waiting.
+	MaxAlone int
 	// Eager is how much of a message is best sent before a receive is known to
 	// be waiting.
 	Eager int
-	// LendFrom is the length from which a Lender's loan beats packets.
-	LendFrom int
-	// Coalesce says that a Flush costs so much more than a packet that it pays
-	// to put it off during a burst.
-	Coalesce bool
+	// FlushCost says how far it pays to put a Flush off during a burst.
+	FlushCost Cost
 	// WriteDelivers says that a write's completion proves its bytes visible.
 	WriteDelivers bool
-	// Atomics says that Post takes FetchAdd and CompareSwap for regions that also
-	// grant writing, and that they are atomic against the owner's processor.
-	// With a foreign peer it says only that the two adapters do them.
+	// Atomics says that Post takes FetchAdd and CompareSwap. In shared memory they are for
+	// regions that also grant writing, and are atomic against the owner's processor. An
+	// adapter's are not, and between weft programs are only for a region that Offers them.
 	Atomics bool
 	// Immediate says that Post takes WriteNotify. It is only for foreign peers.
 	Immediate bool
-	// Persists says that Post takes Persist, for regions of which the peer's Persister says so.
+	// Persists says that Post takes Persist, for a region that Offers it.
 	Persists bool
 	// Refuses says that between weft programs an access to a closed region fails
 	// by itself, through Sink.Done or Sink.Refused, and leaves the QP working.
 	Refuses bool
 }
+
+// Cost is what a Flush costs, beyond its packets.
+type Cost uint8
+
+// The costs.
+const (
+	Free Cost = iota
+	Doorbell
+	SystemCall
+)
 
 // The least that weft's protocol needs.
 const (
@@ -145,6 +154,11 @@ const (
 	// WriteNotify is a Write of up to 2 GiB that also uses one of the peer's receives,
 	// to tell it the length and the low 32 bits of Operand.
 	WriteNotify
+	// Recall ends an Adapter's loan, the one under the work's ID. It completes when the peer
+	// can no longer reach the buffer.
+	Recall
+	// Prove completes when the earlier writes are visible, unless their region is Relaxed. It has no Buf or Target.
+	Prove
 )
 
 // MaxPersist is the longest Persist. A longer one could outlast an adapter's retries.
@@ -216,11 +230,16 @@ type Gatherer interface {
 	Divert(room []byte)
 }
 
-// Stream is a QP on TCP, where what has been flushed can wait in the system for a long time.
-type Stream interface {
+// Extender is a QP on which it pays to make fewer and longer packets.
+type Extender interface {
 	// Extend makes the last packet n bytes longer, at most MinPacket in all, and returns the whole of it to
 	// be filled in. It returns nil if anything has followed its Commit, a Flush too, or there is no room.
 	Extend(n int) []byte
+}
+
+// Stream is a QP on TCP, where what has been flushed can wait in the system for a long time.
+type Stream interface {
+	Extender
 	// Queued returns the number of bytes that have ever been queued, and Acked how many of
 	// them the peer's system has. If this system cannot tell, it is those flushed.
 	Queued() uint64
@@ -253,29 +272,14 @@ type Granter interface {
 	// Attach prepares for work on the size bytes at t, which the peer's Grant
 	// returned and a packet has brought since. After false they are not used.
 	Attach(t Target, size int64) bool
-	// Detach says that no more work will be posted for an attached t.
+	// Detach says that no more work will be posted for an attached t. No later packet
+	// reaches the peer before the work that has been posted has done with its memory.
 	Detach(t Target)
-}
-
-// Persister is a Granter whose adapter may serve a peer's Persist.
-type Persister interface {
-	// Persists reports whether it does for r, which has been granted.
-	Persists(r *memory.Region) bool
 }
 
 // ErrHosted completes, before Post returns, a work whose region is open but cannot be
 // reached there by its Target. It is to go as packets, as far as Shared.Stretch says.
 var ErrHosted = errors.New("that part of the region is hosted")
-
-// Lender is a QP that does not understand software keys, and can open any slice to its
-// peer, so that a long message needs no copy. An adapter may open it to its domain's other
-// peers too.
-type Lender interface {
-	// Lend opens buf, which is not empty, to reads or to writes until Hide or Close.
-	Lend(buf []byte, access memory.Access) (Target, error)
-	// Hide undoes a Lend. It may be called from the Sink.
-	Hide(t Target)
-}
 
 // Shared is a Granter whose two ends share memory. Its owner may do without Poll, the Sink
 // and Post, and so pay for no call that it does not need.

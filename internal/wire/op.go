@@ -26,6 +26,8 @@ const (
 	Moving                    // its data is being issued, or is arriving
 	AwaitWant                 // a long send whose receive has not come yet
 	AwaitFetched              // a long send that its receiver is copying
+	AwaitLoan                 // a transfer whose buffer is being lent
+	AwaitRecall               // and is being taken back
 	AwaitTaken                // a Delivered send
 	AwaitTally                // a write that has yet to say so to a counted region
 	AwaitNotice               // a write whose notice has no credit yet
@@ -55,6 +57,8 @@ type state struct {
 	Shows      bool // it is the first to be copied from its region
 	Method     work.FlushMethod
 	Direct     bool // the rest of a long message goes by the queue pair's writes, to Target
+	Withdrawn  bool // a transfer's message has come to nothing
+	Relaxed    bool // a write may be placed late, until a packet follows it
 	stalled    bool // it has waited for credit
 	counted    bool // it is in Requests
 	Ghost      bool // it has been abandoned, and stands here only for its answer
@@ -215,7 +219,11 @@ func (p *Port) Post(o *Op, w *provider.Work) bool {
 
 // PostPiece queues the next piece of o's data as work; t names o's first byte.
 func (p *Port) PostPiece(o *Op, kind provider.Kind, t provider.Target) bool {
-	piece := o.Run(o.Off, min(o.End, o.Off+p.Limits.MaxTransfer))
+	most := p.Limits.MaxTransfer
+	if p.n == 1 && o.Off == 0 && o.End <= p.Limits.MaxAlone {
+		most = o.End
+	}
+	piece := o.Run(o.Off, min(o.End, o.Off+most))
 	t.Addr += uint64(o.Off)
 	if !p.Post(o, &provider.Work{Kind: kind, Buf: piece, Target: t}) || o.Err == provider.ErrHosted { //nolint:errorlint // this very value
 		return false

@@ -58,6 +58,7 @@ type Port struct {
 	QP       provider.QP       // nil until Attach
 	Gatherer provider.Gatherer // QP, or nil
 	Stream   provider.Stream   // likewise
+	Adapter  provider.Adapter  // likewise
 	lifeline provider.QP
 	Limits   provider.Limits
 	Info     handshake.Info
@@ -90,6 +91,7 @@ func (p *Port) Bind(t *handshake.Terms, sink provider.Sink) {
 	p.QP, p.lifeline, p.Limits, p.Info = t.QP, t.Lifeline, t.QP.Limits(), t.Info
 	p.Gatherer, _ = t.QP.(provider.Gatherer)
 	p.Stream, _ = t.QP.(provider.Stream)
+	p.Adapter, _ = t.QP.(provider.Adapter)
 	p.QP.Bind(sink)
 	p.Wake()
 }
@@ -247,12 +249,26 @@ func (p *Port) Shut() {
 	p.Wake()
 }
 
-// Hangup closes the queue pair, after which the provider and the peer touch no memory.
-// Unless the end is orderly, what has not left never will.
+// Hangup ends all use of the queue pair. Unless the end is orderly, what has not left never will.
 func (p *Port) Hangup(orderly bool) {
-	if p.Stream != nil && !orderly {
+	if p.InTheWay |= Ending; p.Stream != nil && !orderly {
 		p.Stream.Reset()
+	} else if p.Adapter != nil {
+		p.Tally()
+		p.Adapter.Stop(orderly)
 	}
+}
+
+// Tally folds the account, with what an adapter has counted.
+func (p *Port) Tally() {
+	if p.Adapter != nil {
+		p.Account.Adapter.Add(p.Adapter.Counts())
+	}
+	p.Account.Fold()
+}
+
+// Close follows Hangup. After it the provider and the peer touch no memory. On an Adapter it is called without the lock.
+func (p *Port) Close() {
 	for _, qp := range []provider.QP{p.QP, p.lifeline} {
 		if qp != nil {
 			qp.Close()
@@ -283,6 +299,7 @@ func (p *Port) End(cause error) {
 func (*Port) Put(uint64, []byte) bool                                  { return false }
 func (*Port) PutWhole(work.Envelope, []byte, [][]byte) bool            { return false }
 func (*Port) AccessNow(work.Kind, []byte, uint32, uint64, uint64) bool { return false }
+func (*Port) WriteNow([]byte, uint32, uint64, uint64) bool             { return false }
 func (*Port) Passes(int) bool                                          { return false }
 func (*Port) Issued(*Op)                                               {}
 func (*Port) Released(*memory.Region, bool) bool                       { return true }

@@ -61,6 +61,12 @@ func (p *Port) newOp() *Op {
 	return o
 }
 
+// Birth returns the Born of an operation that needs no record.
+func (t *ops) Birth() uint64 {
+	t.made++
+	return t.made
+}
+
 // Free takes back an operation that has completed.
 func (t *ops) Free(o *Op) {
 	o.state = state{}

@@ -39,6 +39,9 @@ type Wire interface {
 	Put(tag uint64, b []byte) bool
 	AccessNow(k work.Kind, buf []byte, key uint32, base, off uint64) bool
 
+	// WriteNow queues a short write at Sent that has been so checked, on an Adapter, if it can at once. It needs a flush.
+	WriteNow(buf []byte, key uint32, base, off uint64) bool
+
 	// PutWhole is Put and Charge for any small send or request that has been checked. It needs a flush.
 	PutWhole(e work.Envelope, b []byte, more [][]byte) bool
 
@@ -68,7 +71,7 @@ type Wire interface {
 	// Explain returns what the cause of the connection's end means on this wire.
 	Explain(cause error) error
 	Hangup(orderly bool)
-	// End follows Hangup, and completes every operation.
+	// End follows the Port's Close, and completes every operation.
 	End(cause error)
 	// Unconfirmed returns, from End on, why something that completed at Sent is not known to
 	// have arrived, or nil; and when the latest such write was born, or 0.
@@ -80,6 +83,8 @@ type Link interface {
 	progress.Owner
 	// PeerClosed says that the peer starts no more operations, and takes none.
 	PeerClosed()
+	// Gone is closed once the link has ended. It needs no lock.
+	Gone() <-chan struct{}
 }
 
 // Env is what the wires of one domain share.

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/provider"
 )
 
 // Count is a number of things and their bytes.
@@ -36,6 +37,7 @@ type Stats struct {
 	Copies               Count
 	Stalls               uint64
 	Connects, Reconnects uint64
+	Adapter              provider.Counts
 	Errors               [len(Causes)]uint64
 }
 
@@ -54,6 +56,7 @@ func (s *Stats) merge(t *Stats) {
 		sum(&s.Done[i], t.Done[i])
 	}
 	sum(&s.Copies, t.Copies)
+	s.Adapter.Add(t.Adapter)
 	s.Stalls, s.Connects, s.Reconnects = s.Stalls+t.Stalls, s.Connects+t.Connects, s.Reconnects+t.Reconnects
 	for i := range s.Errors {
 		s.Errors[i] += t.Errors[i]

@@ -77,8 +77,8 @@ func TestVerbs(t *testing.T) {
 		rxm, pairDoctor = "-test.skip=", "-test.skip="
 	}
 	suites := []suite{
-		// That test needs no adapter but a C compiler, which takes minutes in a guest.
-		{"provider", []string{lab.BuildTest(t, root+"internal/provider/verbs"), "-test.skip=TestBatchIsOneCrossing"}},
+		// Those tests need no adapter but a C compiler, which takes minutes in a guest.
+		{"provider", []string{lab.BuildTest(t, root+"internal/provider/verbs"), "-test.skip=TestBatchIsOneCrossing|TestAMakersOptionsAreAgreed"}},
 		{"promises", []string{"env", "WEFT_TEST_PROVIDERS=verbs", lab.BuildTest(t, root+"test/promises"), "-test.short", rxm}},
 		{"guest", guest},
 		{"removal", slices.Concat(guest, []string{"-group=Removal"})},

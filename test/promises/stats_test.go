@@ -21,7 +21,7 @@ func (e *env) counts(what string, got, want weft.Stats) {
 	if len(got.Errors) == 0 {
 		got.Errors = nil
 	}
-	if got.Copies = want.Copies; !reflect.DeepEqual(got, want) {
+	if got.Copies, got.Adapter = want.Copies, want.Adapter; !reflect.DeepEqual(got, want) {
 		e.Errorf("%s:\n got %+v\nwant %+v", what, got, want)
 	}
 }

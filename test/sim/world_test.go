@@ -149,7 +149,7 @@ func init() {
 	})
 	provider.Register(adapterName, func(env provider.Env) (provider.Provider, error) {
 		n, _ := opening.Load(env.Device)
-		return n.(*node).net.w.fabric.OpenOn(n.(*node)), nil
+		return n.(*node).net.w.fabric.OpenOn(n.(*node), env), nil
 	})
 }
 

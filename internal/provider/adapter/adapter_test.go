@@ -32,19 +32,15 @@ func connect(t *testing.T, s setup) (a, b *side) {
 		if i == 0 && s.limit > 0 {
 			limit = s.limit
 		}
-		f := &fakeQueue{reg: newRegistrar(limit), wake: make(chan struct{}, 1)}
+		f := newRegistrar(limit).queue
 		e := &side{fake: f, regions: memory.NewTable()}
-		e.mem = NewMemory(f.reg, e.regions, s.stream)
+		e.mem = NewSet(provider.Env{Regions: e.regions}).NewDevice(f.reg, s.stream)
 		var err error
-		f.receiveRoom, err = Receives(s.Options, 1000)
-		must(t, err)
-		bufs, err := e.mem.NewBuffers(s.Options, f.receiveRoom)
-		must(t, err)
-		e.QP, err = New(f, bufs, Config{Wake: f.wake, SendDepth: fakeDepth, Inline: fakeInline, MaxTransfer: 4 << 20, Stream: s.stream})
+		e.QP, err = f.reg.open(e.mem, s.Options, s.stream)
 		must(t, err)
 		e.Bind(e)
 		f.qp, sides[i] = e.QP, e
-		e.Start(provider.Info{}, fakeReads, i == 0)
+		e.Start(provider.Info{}, fakeReads, fakeReads, i == 0)
 		t.Cleanup(func() {
 			e.Close()
 			if e.mem.Close(); len(f.reg.keys) > 0 {
@@ -70,9 +66,20 @@ func (s *side) region(size int, access memory.Access) *memory.Region {
 	return r
 }
 
+func (s *side) pin(r *memory.Region) (provider.Target, error) {
+	return s.mem.set.Pin(r, func() (*Device, error) { return s.mem, nil })
+}
+
+// pinned returns the memory of a region that has been pinned, if it could be.
+func (s *side) pinned(size int, access memory.Access) []byte {
+	r := s.region(size, access)
+	_, _ = s.pin(r)
+	return r.Buf
+}
+
 func (s *side) target(t *testing.T, size int) ([]byte, provider.Target) {
 	r := s.region(size, memory.Read|memory.Write)
-	target, err := s.mem.Pin(r)
+	target, err := s.pin(r)
 	must(t, err)
 	return r.Buf, target
 }
@@ -82,6 +89,7 @@ func (s *side) until(t *testing.T, done func() bool) {
 	t.Helper()
 	for !done() {
 		s.Flush()
+		s.errands.Wait()
 		s.fake.run()
 		if s.Arm() {
 			t.Fatal("it would wait for a completion that is not coming")
@@ -136,7 +144,7 @@ func TestRandomTraffic(t *testing.T) {
 		a, b := connect(t, setup{limit: limit, stream: seed%2 == 0})
 		a.fake.manual = true
 		far, target := b.target(t, maxTransfer)
-		local, model := a.region(maxTransfer, memory.Access(seed%4)), make([]byte, len(far))
+		local, model := a.pinned(maxTransfer, memory.Access(seed%4)), make([]byte, len(far))
 		rng, posted := rand.New(rand.NewPCG(seed, 1)), 0
 		var reads [][2][]byte
 		for i := range uint64(300) {
@@ -157,7 +165,7 @@ func TestRandomTraffic(t *testing.T) {
 				w.Kind, reads = provider.Read, append(reads, [2][]byte{w.Buf, bytes.Clone(model[off:][:n])})
 			case 5:
 				a.until(t, func() bool { return a.done == posted })
-				w.Kind, w.Buf = provider.Read, local.Buf[:n]
+				w.Kind, w.Buf = provider.Read, local[:n]
 				a.do(t, w)
 				if posted++; !bytes.Equal(w.Buf, model[off:][:n]) {
 					t.Fatalf("seed %d: read %d into a region is wrong", seed, i)
@@ -201,6 +209,8 @@ func TestWhatIsRegistered(t *testing.T) {
 	hosted := &memory.Region{Buf: make([]byte, maxTransfer), Hosted: true}
 	a.regions.Add(hosted)
 	region, heap, reg := a.region(maxTransfer, 0), make([]byte, minRegister), a.fake.reg
+	_, err := a.pin(region)
+	must(t, err)
 	for _, c := range []struct {
 		name       string
 		buf        []byte
@@ -210,7 +220,7 @@ func TestWhatIsRegistered(t *testing.T) {
 		{"a long slice", heap, 1, 0},
 		{"the same slice", heap, 1, 0},
 		{"a hosted region", hosted.Buf, 0, 0},
-		{"a region", region.Buf[5:500], 1, 1},
+		{"a region", region.Buf[5:500], 0, 0},
 		{"the same region", region.Buf, 0, 0},
 	} {
 		last, held := reg.last, len(reg.keys)
@@ -222,7 +232,7 @@ func TestWhatIsRegistered(t *testing.T) {
 	a.regions.Retire(region)
 	a.mem.Unpin(region)
 	a.do(t, provider.Work{Kind: provider.Write, Buf: region.Buf[:500], Target: target}) // the fake objects to a stale key
-	if _, err := a.Lend(hosted.Buf, memory.Write); err == nil {
+	if _, err := a.Lend(1, hosted.Buf, memory.Write); !errors.Is(err, errNotForAdapter) {
 		t.Error("a hosted region was exposed")
 	}
 }
@@ -231,6 +241,9 @@ func TestARegionThatCannotBePinnedIsTriedOnce(t *testing.T) {
 	a, b := connect(t, setup{limit: 1 << 20})
 	_, target := b.target(t, 1000)
 	r, before := a.region(1<<20, memory.Read), a.fake.reg.tries
+	for a.Pinning(r) {
+		<-a.Wake()
+	}
 	for range 5 {
 		a.do(t, provider.Work{Kind: provider.Write, Buf: r.Buf[:1000], Target: target})
 	}
@@ -256,8 +269,8 @@ func TestRights(t *testing.T) {
 		if c.readOnly {
 			a.fake.reg.readOnly = memory.SpanOf(r.Buf)
 		}
-		target, err := a.mem.Pin(r)
-		if got := a.fake.reg.keys[^target.Key].rights &^ Lasting; err != nil || got != c.want {
+		target, err := a.pin(r)
+		if got := a.fake.reg.keys[^target.Key].rights &^ (Lasting | Windows); err != nil || got != c.want {
 			t.Errorf("%+v: rights %d, %v", c, got, err)
 		}
 	}
@@ -280,18 +293,15 @@ func TestBuffersShrink(t *testing.T) {
 		{provider.Options{Foreign: true, Receives: 8, MaxPacket: 8 << 10}, 64 << 10, 0},
 	} {
 		reg := newRegistrar(c.limit)
-		n, err := Receives(c.o, 1000)
+		n, err := wantedReceives(c.o, 1000)
 		must(t, err)
-		bufs, err := NewMemory(reg, nil, false).NewBuffers(c.o, n)
+		_, err = NewSet(provider.Env{}).NewDevice(reg, false).newBuffers(c.o, n)
 		if reg.locked != c.locked || errors.Is(err, errs.ErrMemlock) != (c.locked == 0) {
 			t.Errorf("%+v: %d bytes locked, %v", c, reg.locked, err)
 		}
-		if err == nil {
-			bufs.Close()
-		}
 	}
 	for _, o := range []provider.Options{{Foreign: true, Receives: 1001}, {Foreign: true, MaxPacket: math.MaxInt}} {
-		if _, err := Receives(o, 1000); !errors.Is(err, errs.ErrRange) {
+		if _, err := wantedReceives(o, 1000); !errors.Is(err, errs.ErrRange) {
 			t.Errorf("%+v: %v, want ErrRange", o, err)
 		}
 	}
@@ -301,7 +311,7 @@ func TestBulkLeavesRoomForAPacket(t *testing.T) {
 	a, b := connect(t, setup{})
 	_, target := b.target(t, maxTransfer)
 	taken := 0
-	for buf := a.region(maxTransfer, 0).Buf; a.Post(provider.Work{Kind: provider.Write, Buf: buf, Target: target}); {
+	for buf := a.pinned(maxTransfer, 0); a.Post(provider.Work{Kind: provider.Write, Buf: buf, Target: target}); {
 		taken += len(buf)
 	}
 	if taken != maxInFlight || !a.send([]byte("alive")) {
@@ -315,7 +325,7 @@ func TestForeignSends(t *testing.T) {
 	for _, n := range []int{0, fakeInline + 1, stagingSize / 2, size} {
 		a.do(t, provider.Work{Kind: provider.Send, Buf: noise(n, 1)})
 		a.until(t, func() bool { return a.send(noise(n, 2)) })
-		a.Flush()
+		a.until(t, a.Flush)
 		b.packets = nil
 		if _, err := b.Poll(); err != nil || len(b.packets) != 2 || !bytes.Equal(b.packets[0], noise(n, 1)) || !bytes.Equal(b.packets[1], noise(n, 2)) {
 			t.Fatalf("messages of %d bytes did not arrive whole (%v)", n, err)
@@ -512,7 +522,7 @@ func TestNoAllocations(t *testing.T) {
 	a, b := connect(t, setup{})
 	b.discard = true
 	_, target := b.target(t, maxTransfer)
-	bufs := [][]byte{make([]byte, 8), make([]byte, minRegister-1), make([]byte, minRegister), a.region(4096, 0).Buf}
+	bufs := [][]byte{make([]byte, 8), make([]byte, minRegister-1), make([]byte, minRegister), a.pinned(4096, 0)}
 	if n := allocs.Steady(50, func() {
 		for _, buf := range bufs {
 			a.do(t, provider.Work{Kind: provider.Write, Buf: buf, Target: target})

@@ -35,3 +35,14 @@ func Lookup(ctx context.Context, addr string) ([]netip.AddrPort, error) {
 	}
 	return all, nil
 }
+
+// Prefixes returns an interface's addresses, each with the length of its network's prefix.
+func Prefixes(link *net.Interface) (all []netip.Prefix) {
+	addrs, _ := link.Addrs() // none, if it has just gone
+	for _, a := range addrs {
+		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
+			all = append(all, prefix)
+		}
+	}
+	return all
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
@@ -38,10 +39,22 @@ type fakeRegistrar struct {
 	locked   int
 	limit    int
 	readOnly memory.Span
+	queue    *fakeQueue
 }
 
 func newRegistrar(limit int) *fakeRegistrar {
-	return &fakeRegistrar{keys: map[uint32]registration{}, limit: limit}
+	f := &fakeRegistrar{keys: map[uint32]registration{}, limit: limit}
+	f.queue = &fakeQueue{reg: f}
+	return f
+}
+
+// open makes the registrar's one QP.
+func (f *fakeRegistrar) open(d *Device, o provider.Options, stream bool) (*QP, error) {
+	cfg := Config{SendDepth: fakeDepth, MaxReceives: 1000, Inline: fakeInline, MaxTransfer: 4 << 20, Stream: stream, Lingers: stream}
+	return d.Open(o, cfg, func(p Plan) (Queue, error) {
+		f.queue.receiveRoom = p.Receives
+		return f.queue, nil
+	})
 }
 
 func (f *fakeRegistrar) Register(b []byte, r Rights) (Keys, error) {
@@ -68,6 +81,16 @@ func (f *fakeRegistrar) Deregister(k Keys) {
 	f.locked -= len(f.keys[k.Local].buf)
 	delete(f.keys, k.Local)
 }
+
+func (f *fakeRegistrar) NewCQ(_ int, wake chan struct{}) (CQ, error) {
+	f.queue.wake = wake
+	return fakeCQ{f.queue}, nil
+}
+
+type fakeCQ struct{ *fakeQueue }
+
+func (fakeCQ) Resize(int) error { return errors.ErrUnsupported }
+func (fakeCQ) Close()           {}
 
 func (f *fakeRegistrar) local(r *Request, need Rights) {
 	reg := f.keys[r.Key]
@@ -96,13 +119,14 @@ type fakeQueue struct {
 	qp   *QP
 	wake chan struct{}
 
-	sends, receives []Request
-	inline          [fakeDepth][fakeInline]byte
-	completions     []Completion
-	posted, freed   uint64
-	receiveRoom     int
-	manual          bool // requests wait for run
-	armed, dead     bool
+	sends, receives      []Request
+	inline               [fakeDepth][fakeInline]byte
+	completions          []Completion
+	posted, freed        uint64
+	receiveRoom          int
+	manual               bool // requests wait for run
+	armed, dead, orderly bool
+	closeTime            time.Duration
 
 	doorbells, signals, emptyReads int
 }
@@ -220,19 +244,24 @@ func (f *fakeQueue) Arm() error {
 
 func (f *fakeQueue) Disarm() {}
 
-func (f *fakeQueue) Close() {
+func (f *fakeQueue) Number() uint32 { return 0 }
+
+func (f *fakeQueue) Disconnect(orderly bool) {
 	fabric.Lock()
 	defer fabric.Unlock()
-	f.dead = true
-	f.peer.qp.Fail(fmt.Errorf("%w: %w", errs.ErrPeerLost, io.EOF))
+	if f.dead, f.orderly = true, orderly; f.peer != nil {
+		f.peer.qp.Fail(fmt.Errorf("%w: %w", errs.ErrPeerLost, io.EOF))
+	}
 }
+
+func (f *fakeQueue) Close() { time.Sleep(f.closeTime) }
 
 // side is one end of a connection between fakes, and its sink.
 type side struct {
 	*QP
 	fake    *fakeQueue
 	regions *memory.Table
-	mem     *Memory
+	mem     *Device
 	packets [][]byte
 	done    int
 	failure error

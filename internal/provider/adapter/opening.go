@@ -36,7 +36,7 @@ func (q *QP) open(dialer bool) {
 	}
 	q.timer = time.AfterFunc(q.delay, func() {
 		q.due.Store(true)
-		wait.Signal(q.cfg.Wake)
+		wait.Signal(q.wake)
 	})
 }
 
@@ -57,8 +57,7 @@ func (q *QP) maySpeak() bool {
 	}
 	q.due.Store(false)
 	if !q.held && len(q.chain) == 0 && q.room(provider.Write) {
-		// Key 1 is what iWARP stacks use here, since some adapters refuse key 0.
-		q.enqueue(Request{Kind: provider.Write, Buf: q.staging.buf[:0], Target: provider.Target{Key: 1}}, slot{})
+		q.nudge()
 	}
 	if q.delay *= 2; q.held || q.delay > lastNudge {
 		q.opened()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/race"
 	"github.com/weft/weft/internal/wait"
 )
@@ -21,27 +22,43 @@ const (
 	ackDelay = time.Second
 )
 
-// QP is a provider.QP, Granter, Persister and Lender on a Queue.
+// QP is a provider.QP and a provider.Adapter on a Queue.
 type QP struct {
-	queue  Queue
-	cfg    Config
-	bufs   *Buffers
-	info   provider.Info
-	limits provider.Limits
-	sink   provider.Sink
-	order  race.End
+	dev     *Device
+	queue   Queue
+	cfg     Config
+	foreign bool
+	info    provider.Info
+	limits  provider.Limits
+	mine    provider.Introduction
+	beacon  provider.Target // the peer's
+	proof   [1]byte
+	sink    provider.Sink
+	order   race.End
+	wake    chan struct{}
+	counts  provider.Counts
+
+	// It has a CQ of its own, or else a group.
+	cq          CQ
+	completions []Completion
+	group       *group
+	letters     []letter
+	member
+
+	// It has buffers of its own, or else one of the group's chunks.
+	wanted  int // receives
+	bufs    buffers
+	buffers []*buffer
+	own     *chunk
 
 	sender
 	userMemory
 	opening
 
-	// Receives complete in the order they were posted, so counts say which is which.
-	arrivals           []arrival
-	arrived, delivered uint64
-	reposts            []Request
-	paused             bool
-
-	completions [PollBatch]Completion
+	arrivals arrivals
+	reposts  []Request
+	paused   bool
+	asleep   bool // it has been armed, and has found nothing since
 
 	told       atomic.Pointer[error] // by Fail
 	cause      error                 // what a completion said
@@ -50,61 +67,46 @@ type QP struct {
 	ackTimer   *time.Timer
 	acksLost   atomic.Bool // ackDelay is over
 	err        error       // what Poll has returned
-	closed     bool
+
+	stopping, orderly, closed bool
 }
 
-// arrival is what a receive was used for.
+// arrivals are the receives that have completed, and are yet to be delivered.
+type arrivals = queue.Ring[arrival]
+
 type arrival struct {
+	*buffer
 	n      int
 	notice bool
 	data   uint32
-}
-
-// New takes over a queue that is not yet connected, and its buffers, and posts
-// the receives. After an error it has closed both.
-func New(queue Queue, bufs *Buffers, cfg Config) (*QP, error) {
-	q := &QP{queue: queue, cfg: cfg, bufs: bufs, order: race.Begin("adapter"), arrivals: make([]arrival, bufs.receives)}
-	q.limits = provider.Limits{MaxPacket: bufs.packetSize, Receives: bufs.receives,
-		MaxTransfer: min(maxTransfer, cfg.MaxTransfer), Eager: eager, LendFrom: minRegister, Persists: cfg.Persists,
-		Immediate: cfg.Immediate && bufs.foreign, Atomics: cfg.Atomics && bufs.foreign}
-	q.slots, q.chain = make([]slot, cfg.SendDepth), make([]Request, 0, cfg.SendDepth)
-	q.staging.buf = bufs.out.Bytes
-	for i := range bufs.receives {
-		q.reposts = append(q.reposts, q.receive(i))
-	}
-	if err := queue.Receive(q.reposts); err != nil {
-		q.Close()
-		return nil, err
-	}
-	return q, nil
-}
-
-// Start says that the queue is connected, and how many reads the peer serves at once.
-func (q *QP) Start(info provider.Info, reads int, dialer bool) {
-	q.info, q.maxReads = info, reads
-	q.order.Connected(info.Local, info.Remote, dialer)
-	if q.cfg.Stream {
-		q.open(dialer)
-	}
 }
 
 // Fail ends the connection for a reason that no completion gives. Any goroutine
 // may call it at any time; the first call counts.
 func (q *QP) Fail(cause error) {
 	if q.told.CompareAndSwap(nil, &cause) {
-		wait.Signal(q.cfg.Wake)
+		wait.Signal(q.wake)
 	}
 }
 
 func (q *QP) Info() provider.Info     { return q.info }
 func (q *QP) Limits() provider.Limits { return q.limits }
 func (q *QP) Bind(s provider.Sink)    { q.sink = s }
-func (q *QP) Wake() <-chan struct{}   { return q.cfg.Wake }
+func (q *QP) Wake() <-chan struct{}   { return q.wake }
 func (q *QP) Pause(on bool)           { q.paused = on }
 
-func (q *QP) receive(i int) Request {
-	size := q.bufs.packetSize
-	return Request{ID: receiveID | uint64(i), Key: q.bufs.in.keys.Local, Buf: q.bufs.in.Bytes[i*size:][:size:size]}
+func (q *QP) Introduce() provider.Introduction { return q.mine }
+func (q *QP) Proves() bool                     { return q.beacon.Addr != 0 && q.maxReads > 0 }
+
+func (q *QP) Meet(peer provider.Introduction) {
+	if q.beacon = (provider.Target{Addr: peer.Addr, Key: peer.Key}); peer.Reads > 0 {
+		q.maxReads = min(q.maxReads, peer.Reads)
+	}
+}
+
+func (q *QP) Counts() (c provider.Counts) {
+	c, q.counts = q.counts, c
+	return c
 }
 
 // stopped reports whether the adapter will take no more requests.
@@ -119,29 +121,48 @@ func (q *QP) suspect(symptom error) {
 }
 
 // harvest notes what has completed, without calling the sink, and returns how much it was.
-func (q *QP) harvest() int {
-	n, err := q.queue.Poll(q.completions[:])
+// If asked it arms the QP first, since what was added before that raises no signal.
+func (q *QP) harvest(arm bool) int {
+	if q.group != nil {
+		q.letters = q.group.take(q, q.letters[:0], arm)
+		for i := range q.letters {
+			q.note(&q.letters[i].Completion, q.letters[i].buffer)
+		}
+		return len(q.letters)
+	}
+	if arm {
+		if err := q.cq.Arm(); err != nil {
+			q.suspect(err)
+		}
+	}
+	n, err := q.cq.Poll(q.completions)
 	if err != nil {
-		q.suspect(err)
+		q.Fail(err)
 		return 0
 	}
 	for i := range n {
-		switch c := &q.completions[i]; {
-		case c.Flushed:
-			q.suspect(c.Err)
-		case c.Err != nil:
-			if q.cause == nil {
-				q.cause = c.Err
-			}
-		case IsReceive(c.ID):
-			q.arrivals[q.arrived%uint64(len(q.arrivals))] = arrival{c.Len, c.Notice, c.Data}
-			q.arrived++
-		default:
-			q.slot(c.ID).awaited = false
-			q.finished = max(q.finished, c.ID+1)
-		}
+		q.note(&q.completions[i], nil)
 	}
 	return n
+}
+
+func (q *QP) note(c *Completion, shared *buffer) {
+	switch {
+	case c.Flushed:
+		q.suspect(c.Err)
+	case c.Err != nil:
+		if q.cause == nil {
+			q.cause = c.Err
+		}
+	case IsReceive(c.ID):
+		if shared == nil {
+			shared = q.buffers[c.ID&^receiveID]
+		}
+		*q.arrivals.Push() = arrival{shared, c.Len, c.Notice, c.Data}
+	default:
+		q.slot(c.ID).awaited = false
+		q.finished = max(q.finished, c.ID+1)
+	}
 }
 
 func (q *QP) Poll() (did provider.Activity, err error) {
@@ -149,15 +170,23 @@ func (q *QP) Poll() (did provider.Activity, err error) {
 		return 0, q.err
 	}
 	told := q.ending() // first, so that all that came before it is harvested
-	n := q.harvest()
+	n := q.harvest(false)
+	if n > 0 && q.asleep {
+		q.counts.Wakeups++
+	}
+	q.asleep = false
 	if q.reap() || n > 0 || q.openingDue() {
 		did = provider.Moved
+	}
+	if q.news.Load() {
+		did = provider.Moved
+		q.followErrands()
 	}
 	more := true
 	if q.deliverable() {
 		did, more = provider.Moved|provider.Heard, q.deliver()
 	}
-	if (told != nil || q.cause != nil) && n == 0 && more && q.delivered == q.arrived {
+	if (told != nil || q.cause != nil) && n == 0 && more && q.arrivals.Len() == 0 {
 		q.order.Acquire()
 		q.err = q.firstCause(told)
 	}
@@ -168,13 +197,13 @@ func (q *QP) Poll() (did provider.Activity, err error) {
 // a message, and that news can come before the message's completion, so it waits a moment.
 func (q *QP) ending() *error {
 	told := q.told.Load()
-	if told == nil || !q.bufs.foreign || q.cfg.Stream || q.stopped() || q.acksLost.Load() || !errors.Is(*told, io.EOF) || !q.working() {
+	if told == nil || !q.foreign || q.cfg.Stream || q.stopped() || q.acksLost.Load() || !errors.Is(*told, io.EOF) || !q.working() {
 		return told
 	}
 	if q.ackTimer == nil {
 		q.ackTimer = time.AfterFunc(ackDelay, func() {
 			q.acksLost.Store(true)
-			wait.Signal(q.cfg.Wake)
+			wait.Signal(q.wake)
 		})
 	}
 	return nil
@@ -185,7 +214,7 @@ func (q *QP) failing() bool { return q.cause != nil || q.ending() != nil }
 
 // deliverable lets a failure end a pause. There is no peer left to hold back, and
 // work under way would otherwise wait until the program received something.
-func (q *QP) deliverable() bool { return q.delivered < q.arrived && (!q.paused || q.failing()) }
+func (q *QP) deliverable() bool { return q.arrivals.Len() > 0 && (!q.paused || q.failing()) }
 
 func (q *QP) deliver() (more bool) {
 	q.order.Acquire()
@@ -193,20 +222,21 @@ func (q *QP) deliver() (more bool) {
 	q.unanswered = false
 	q.reposts, more = q.reposts[:0], true
 	for more && q.deliverable() {
-		i := int(q.delivered % uint64(len(q.arrivals)))
-		r := q.receive(i)
-		q.reposts = append(q.reposts, r)
-		q.delivered++
-		if a := &q.arrivals[i]; !a.notice {
-			n := min(a.n, len(r.Buf))
-			more = q.sink.Packet(r.Buf[:n:n])
+		a := q.arrivals.Items()[0]
+		q.arrivals.Drop(1)
+		if q.reposts = append(q.reposts, a.request()); !a.notice {
+			n := min(a.n, len(a.bytes))
+			q.counts.Copied += uint64(n)
+			more = q.sink.Packet(a.bytes[:n:n])
 		} else if sink, ok := q.sink.(provider.NoticeSink); ok {
 			more = sink.Notified(a.data, a.n)
 		} else {
-			more = q.sink.Packet(r.Buf[:0:0])
+			more = q.sink.Packet(a.bytes[:0:0])
 		}
 	}
-	if !q.stopped() {
+	if q.own != nil {
+		q.group.giveBack(q, q.reposts)
+	} else if !q.stopped() {
 		if err := q.queue.Receive(q.reposts); err != nil {
 			q.suspect(err)
 		}
@@ -226,7 +256,7 @@ func (q *QP) firstCause(told *error) error {
 	case q.cfg.Stream && q.reads > 0:
 		return errs.New(errs.ErrPeerLost, "check the key, range and rights, and the peer's log",
 			"peer lost: it hung up without answering a read, which is also how iWARP refuses an access")
-	case q.cfg.Stream && q.bufs.foreign && q.unanswered:
+	case q.cfg.Stream && q.foreign && q.unanswered:
 		return errs.New(errs.ErrPeerLost, "check the key, range and rights, and the peer's log",
 			"peer lost: it hung up straight after a write, which is also how iWARP refuses an access")
 	}
@@ -235,45 +265,21 @@ func (q *QP) firstCause(told *error) error {
 
 // ready reports whether Poll or Flush has something to do.
 func (q *QP) ready() bool {
-	return q.reapable() || q.deliverable() || q.failing() || !q.stopped() && (q.openingDue() || q.sendable())
+	return q.reapable() || q.news.Load() || q.deliverable() || q.failing() || !q.stopped() && (q.openingDue() || q.sendable())
 }
 
 func (q *QP) Arm() bool {
 	if q.err != nil || q.ready() {
 		return false
 	}
-	if err := q.queue.Arm(); err != nil {
-		q.suspect(err)
-	}
-	// What was added before the request raises no signal.
-	return q.harvest() == 0
+	q.asleep = q.harvest(true) == 0
+	return q.asleep
 }
 
-func (q *QP) Disarm() { q.queue.Disarm() }
-
-func (q *QP) Close() {
-	if q.closed {
-		return
-	}
-	q.closed = true
-	q.opened()
-	for _, t := range []*time.Timer{q.causeTimer, q.ackTimer} {
-		if t != nil {
-			t.Stop()
-		}
-	}
-	q.order.Abandon()
-	q.order.Release()
-	q.queue.Close()
-	for ; q.reaped < q.queued; q.reaped++ {
-		q.release(q.slot(q.reaped))
-	}
-	for _, w := range q.windows {
-		q.bufs.mem.registrar.Deregister(w.keys)
-	}
-	q.sender, q.userMemory = sender{}, userMemory{}
-	q.bufs.Close()
-	if q.cfg.Closed != nil {
-		q.cfg.Closed()
+func (q *QP) Disarm() {
+	if q.asleep = false; q.group != nil {
+		q.group.setPolled(q, true)
+	} else {
+		q.cq.Disarm()
 	}
 }

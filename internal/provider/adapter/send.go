@@ -12,50 +12,59 @@ import (
 const (
 	maxInFlight = 1 << 20
 	slack       = 4 << 10 // for what is small, beside two whole transfers
+	// maxCopied is the longest write that WriteNow takes.
+	maxCopied = 256
 )
 
 // slot is what must be remembered of a request until it completes.
 type slot struct {
 	size    int
-	staged  int    // to give back to the staging buffer
+	chunk   *chunk // that holds its bytes, if they are staged
 	id      uint32 // for Sink.Done
 	done    bool   // it is the last piece of a Work
 	read    bool
+	atomic  bool
 	awaited bool   // a read with no completion yet: siw lets later requests overtake it
 	from    []byte // where a staged read lands
 	user    []byte // the caller's memory, which this keeps from the collector
-	loan    loan
+	loan    *loan  // that ends with it
 }
 
 // sender is the send queue. Requests are numbered, and go queued, finished, reaped.
 type sender struct {
-	slots                    []slot
+	slots                    []slot // as many as the queue's depth
 	queued, finished, reaped uint64
 	chain                    []Request // queued, and not yet posted
 	staging                  staging
 
 	inFlight        int
 	reads, maxReads int
+	atomics         int  // among those
 	unproven        bool // no read has followed the last write
 	unanswered      bool // nor has a packet, in either direction, to give the peer a reason to leave
+	// fenced holds all else back until the reads are done. An adapter lets anything pass a read or an atomic.
+	fenced bool
+	// draining holds all back until the queue is empty.
+	draining bool
 
 	// Since the last signalled request:
-	silent, silentStaged, silentBytes int
-	owed                              bool // somebody waits for one of them
+	silent, silentBytes int
+	owed                bool // somebody waits for one of them, or for its chunk
 
-	// rest is what remains of work that goes through the staging buffer in pieces.
-	// Nothing else is queued until it is empty.
-	rest provider.Work
+	// rest is what remains of work that goes through the staging buffer in pieces, or that
+	// waits for restLoan. Nothing else is queued until it is empty.
+	rest     provider.Work
+	restLoan *loan
+	quiet    bool // it is a packet, and so completes nothing
 
 	reserved []byte
-	cost     int    // of reserved, in the staging buffer
-	spill    []byte // for a packet too long for that
+	spill    []byte // for a packet too long to stage
 	spilled  uint64 // the number of the request after the last to use it
 
 	refused, freed bool // there was no room; some has come since
 }
 
-func (s *sender) slot(n uint64) *slot { return &s.slots[n%uint64(len(s.slots))] }
+func (s *sender) slot(n uint64) *slot { return &s.slots[uint32(n%uint64(len(s.slots)))] }
 
 // fetches reports whether the peer answers a kind of request as it does a read.
 // Atomics and flushes share the limits of reads.
@@ -66,49 +75,92 @@ func (q *QP) room(kind provider.Kind) bool {
 	return q.queued-q.reaped < uint64(len(q.slots)) && (!fetches(kind) || q.reads < q.maxReads) && !q.stopped()
 }
 
+// takes is room for a request that is not part of q.rest.
+func (q *QP) takes(kind provider.Kind) bool {
+	if q.draining = q.draining && q.reaped < q.queued; q.draining || len(q.rest.Buf) > 0 {
+		return false
+	} else if q.fenced || kind == provider.Send && q.atomics > 0 {
+		q.fenced = q.reads > 0
+	}
+	return !q.fenced && q.room(kind)
+}
+
+// drained reports whether the queue is empty, and otherwise sees that it will be. There is room.
+func (q *QP) drained() bool {
+	if q.draining = q.reaped < q.queued; q.draining && q.silent > 0 {
+		if len(q.chain) == 0 {
+			q.nudge()
+		}
+		q.signalLast()
+	}
+	return !q.draining
+}
+
+// nudge queues a write of nothing. Key 1 is what iWARP stacks use here, since some adapters refuse key 0.
+func (q *QP) nudge() {
+	r, _ := q.enqueue(provider.Write, q.staging.current.bytes[:0])
+	r.Target.Key = 1
+}
+
 func (q *QP) refuse() bool {
 	q.refused, q.freed = true, false
 	return false
 }
 
-// enqueue adds a request for which there is room. Only one in many is signalled,
-// since a completion vouches for the requests before it.
-func (q *QP) enqueue(r Request, s slot) {
-	r.ID, s.size = q.queued, len(r.Buf)
-	r.Inline = !fetches(r.Kind) && len(r.Buf) <= q.cfg.Inline && len(r.Buf) > 0
-	if fetches(r.Kind) {
+// enqueue adds a request for which there is room, for the caller to fill in. Only one in many is
+// signalled, since a completion vouches for the requests before it.
+func (q *QP) enqueue(kind provider.Kind, buf []byte) (*Request, *slot) {
+	q.chain = append(q.chain, Request{})
+	r, s, n := &q.chain[len(q.chain)-1], q.slot(q.queued), len(buf)
+	if kind >= Bind {
+		n = 0
+	}
+	r.ID, r.Kind, r.Buf, s.size = q.queued, kind, buf, n
+	if fetches(kind) {
 		s.read, s.awaited, q.unproven = true, true, false
 		q.reads++
-	} else if r.Kind != provider.Send && len(r.Buf) > 0 {
+	} else if kind != provider.Send && n > 0 {
 		q.unproven = true
 	}
-	q.unanswered = q.unproven && r.Kind == provider.Write && (q.unanswered || len(r.Buf) > 0)
-	*q.slot(q.queued) = s
+	q.unanswered = q.unproven && kind == provider.Write && (q.unanswered || n > 0)
 	q.queued++
-	q.inFlight += s.size
+	q.inFlight += n
 	q.silent++
-	q.silentStaged += s.staged
-	q.silentBytes += s.size
-	q.owed = q.owed || s.done || s.user != nil
-	q.chain = append(q.chain, r)
-	long := q.cfg.SignalFrom > 0 && s.size >= q.cfg.SignalFrom
-	if s.read || long || 4*q.silent >= len(q.slots) || 4*q.silentStaged >= len(q.staging.buf) || 4*q.silentBytes >= maxInFlight {
+	q.silentBytes += n
+	if s.read || 4*q.silent >= len(q.slots) || 4*q.silentBytes >= maxInFlight {
 		q.signalLast()
 	}
+	return r, s
+}
+
+// enqueueWork is enqueue for the last request of a Work.
+func (q *QP) enqueueWork(w *provider.Work, buf []byte, key uint32) *slot {
+	r, s := q.enqueue(w.Kind, buf)
+	r.Key, r.Target, r.Operand, r.Compare = key, w.Target, w.Operand, w.Compare
+	s.id, s.done, q.owed = w.ID, true, true
+	return s
+}
+
+// enqueueStaged is enqueue for the piece that has just been taken.
+func (q *QP) enqueueStaged(kind provider.Kind, piece []byte) (*Request, *slot) {
+	r, s := q.enqueue(kind, piece)
+	s.chunk, r.Key = q.staging.current, q.staging.current.key
+	q.counts.Copied += uint64(len(piece))
+	return r, s
 }
 
 func (q *QP) signalLast() {
 	q.chain[len(q.chain)-1].Signal = true
-	q.silent, q.silentStaged, q.silentBytes, q.owed = 0, 0, 0, false
+	q.silent, q.silentBytes, q.owed = 0, 0, false
 }
 
 func (q *QP) Reserve(n int) []byte {
 	q.reserved = nil
 	switch {
-	case len(q.rest.Buf) > 0 || !q.room(provider.Send):
-	case n <= q.staging.most():
+	case !q.takes(provider.Send):
+	case n <= q.staging.most:
 		if q.staging.fits(n) {
-			q.reserved, q.cost = q.staging.take(n)
+			q.reserved = q.staging.take(n)
 		}
 	case q.reaped >= q.spilled:
 		if q.spill == nil {
@@ -123,42 +175,80 @@ func (q *QP) Reserve(n int) []byte {
 }
 
 func (q *QP) Commit() {
-	if len(q.reserved) <= q.staging.most() {
-		q.enqueue(Request{Kind: provider.Send, Key: q.bufs.out.keys.Local, Buf: q.reserved}, slot{staged: q.cost})
-	} else if err := q.sendWhole(Request{Kind: provider.Send, Buf: q.reserved}, slot{}); err != nil {
-		q.cause = err
+	if len(q.reserved) <= q.staging.most {
+		q.enqueueStaged(provider.Send, q.reserved)
 	} else {
-		q.spilled = q.queued
+		q.await(provider.Work{Kind: provider.Send, Buf: q.reserved}, false)
+		q.quiet = true
 	}
 }
 
+func (q *QP) Extend(n int) []byte {
+	if len(q.chain) == 0 || len(q.rest.Buf) > 0 || q.fenced {
+		return nil
+	}
+	r := &q.chain[len(q.chain)-1]
+	s := q.slot(r.ID)
+	if r.Kind != provider.Send || s.chunk != q.staging.current || s.done || len(r.Buf)+n > provider.MinPacket {
+		return nil
+	}
+	whole := q.staging.extend(len(r.Buf), n)
+	if whole != nil {
+		r.Buf, s.size, q.inFlight = whole, len(whole), q.inFlight+n
+		q.counts.Copied += uint64(n)
+	}
+	return whole
+}
+
+func (q *QP) WriteNow(b []byte, t provider.Target) bool {
+	if len(b) > maxCopied || !q.takes(provider.Write) || !q.staging.fits(len(b)) {
+		return false
+	}
+	piece := q.staging.take(len(b))
+	copy(piece, b)
+	r, _ := q.enqueueStaged(provider.Write, piece)
+	r.Target = t
+	return true
+}
+
 func (q *QP) Post(w provider.Work) bool {
+	switch w.Kind {
+	case provider.Recall:
+		return q.recall(w.ID)
+	case provider.Prove: // only a read of memory is sure to push writes through the peer's PCIe bus
+		w.Kind, w.Buf, w.Target = provider.Read, q.proof[:], q.beacon
+	}
 	n := len(w.Buf)
 	// A read of nothing serves only to prove earlier writes to a foreign peer, and
 	// siw may end the connection over one. Otherwise a write of nothing will do.
-	if w.Kind == provider.Read && n == 0 && (!q.bufs.foreign || !q.unproven) {
+	if w.Kind == provider.Read && n == 0 && (!q.foreign || !q.unproven) {
 		w.Kind = provider.Write
 	}
-	if err := q.check(w); err != nil && !q.stopped() {
+	if err := q.check(&w); err != nil && !q.stopped() {
 		q.sink.Done(w.ID, err)
 		return true
 	}
-	if len(q.rest.Buf) > 0 || n > 0 && q.inFlight > 0 && q.inFlight+n > maxInFlight+slack || !q.room(w.Kind) {
+	if n > 0 && q.inFlight > 0 && q.inFlight+n > maxInFlight+slack || !q.takes(w.Kind) {
 		return q.refuse()
 	}
-	r, s := Request{Kind: w.Kind, Buf: w.Buf, Target: w.Target, Operand: w.Operand}, slot{id: w.ID, done: true, user: w.Buf}
-	atomic := w.Kind == provider.FetchAdd || w.Kind == provider.CompareSwap // staged, where it is aligned
+	if c := q.staging.current; n == 0 {
+		q.enqueueWork(&w, c.bytes[:0], c.key)
+		return true
+	} else if n <= q.cfg.Inline && !fetches(w.Kind) {
+		q.enqueueWork(&w, w.Buf, 0).user = w.Buf
+		return true
+	}
+	var p *pin
+	hosted, whole := true, (w.Kind == provider.Send || w.Kind == provider.WriteNotify) && n > q.staging.most
+	if !fetches(w.Kind) || n > 8 { // an atomic is staged, where it is aligned
+		p, hosted = q.pinOf(w.Buf)
+	}
 	switch {
-	case n == 0:
-		r.Buf, r.Key = q.staging.buf[:0], q.bufs.out.keys.Local
-		q.enqueue(r, s)
-	case n <= q.cfg.Inline && !fetches(w.Kind), !atomic && q.reach(&r, &s):
-		q.enqueue(r, s)
-	case (w.Kind == provider.Send || w.Kind == provider.WriteNotify) && n > q.staging.most():
-		if err := q.sendWhole(r, s); err != nil {
-			q.sink.Done(w.ID, err)
-		}
-	case !q.staging.fits(min(n, q.staging.most())):
+	case p != nil && (p.sink || w.Kind != provider.Read):
+		q.enqueueWork(&w, w.Buf, p.keys.Local).user = w.Buf
+	case whole || !hosted && q.worthRegistering(n):
+		q.await(w, hosted)
+	case !q.staging.fits(min(n, q.staging.most)):
 		return q.refuse()
 	default:
 		q.rest = w
@@ -168,7 +258,7 @@ func (q *QP) Post(w provider.Work) bool {
 }
 
 // check refuses the work that would make the adapter end the connection.
-func (q *QP) check(w provider.Work) error {
+func (q *QP) check(w *provider.Work) error {
 	switch {
 	case len(w.Buf) > q.cfg.MaxTransfer:
 		return errs.New(errs.ErrRange, "send it in parts", "a message of %d bytes, where the adapter's limit is %d", len(w.Buf), q.cfg.MaxTransfer)
@@ -181,21 +271,57 @@ func (q *QP) check(w provider.Work) error {
 var errNoReads = errs.New(errs.ErrAccess, "have it connect or accept with responder_resources of 1 or more",
 	"access refused: the peer serves no reads on this connection: %w", errors.ErrUnsupported)
 
+// await makes w the rest, until its buffer has been registered, or else a copy of it if it cannot be cut.
+func (q *QP) await(w provider.Work, hosted bool) {
+	n := q.newLoan(w.Buf)
+	if n.hosted, n.whole = hosted, w.Kind != provider.Write && w.Kind != provider.Read; w.Kind == provider.Read {
+		n.rights = LocalWrite | ReadSink
+	}
+	q.rest, q.restLoan = w, n
+	q.start(n, registering)
+}
+
+// proceed follows the end of the rest's errand.
+func (q *QP) proceed() {
+	w, n, quiet := q.rest, q.restLoan, q.quiet
+	if q.restLoan, q.quiet, q.freed = nil, false, true; n.err != nil && !n.whole {
+		q.pause = registerPause
+		q.retire(n)
+		return // it is staged
+	}
+	switch err := n.err; {
+	case err == nil:
+		s := q.enqueueWork(&w, n.registered(), n.keys.Local)
+		if s.user, s.loan, s.done = w.Buf, n, !quiet; quiet {
+			q.spilled = q.queued
+		}
+		q.rest.Buf = nil
+	case quiet:
+		q.retire(n)
+		q.rest.Buf, q.cause = nil, err
+	default:
+		q.retire(n)
+		q.rest.Buf = nil
+		q.sink.Done(w.ID, err)
+	}
+}
+
 func (q *QP) canStage() bool {
-	return len(q.rest.Buf) > 0 && q.room(q.rest.Kind) && q.staging.fits(min(len(q.rest.Buf), q.staging.most()))
+	return len(q.rest.Buf) > 0 && q.restLoan == nil && q.room(q.rest.Kind) && q.staging.fits(min(len(q.rest.Buf), q.staging.most))
 }
 
 // stage queues as many pieces of q.rest as there is room for.
 func (q *QP) stage() {
 	for w := &q.rest; q.canStage(); {
-		piece, cost := q.staging.take(min(len(w.Buf), q.staging.most()))
-		s := slot{staged: cost, id: w.ID, done: len(piece) == len(w.Buf)}
-		if fetches(w.Kind) {
-			s.from, s.user = piece, w.Buf[:len(piece)]
-		} else {
+		piece := q.staging.take(min(len(w.Buf), q.staging.most))
+		r, s := q.enqueueStaged(w.Kind, piece)
+		r.Target, r.Operand, r.Compare = w.Target, w.Operand, w.Compare
+		if s.id, s.done, q.owed = w.ID, len(piece) == len(w.Buf), true; !fetches(w.Kind) {
 			copy(piece, w.Buf)
+		} else if s.from, s.user = piece, w.Buf[:len(piece)]; w.Kind != provider.Read {
+			s.atomic = true
+			q.atomics++
 		}
-		q.enqueue(Request{Kind: w.Kind, Key: q.bufs.out.keys.Local, Buf: piece, Target: w.Target, Operand: w.Operand, Compare: w.Compare}, s)
 		w.Target.Addr += uint64(len(piece))
 		if w.Buf = w.Buf[len(piece):]; s.done {
 			w.Buf = nil
@@ -208,22 +334,51 @@ func (q *QP) Flush() bool {
 	if q.stopped() {
 		return true
 	}
-	q.stage()
+	if len(q.rest.Buf) > 0 {
+		q.stage()
+	}
 	if !q.maySpeak() {
 		return len(q.chain) == 0
 	}
 	if len(q.chain) > 0 {
-		if q.owed {
-			q.signalLast()
-		}
-		q.order.Release()
-		if err := q.queue.Send(q.chain); err != nil {
-			q.suspect(err)
-		}
-		clear(q.chain)
-		q.chain = q.chain[:0]
+		q.ring()
 	}
 	return len(q.rest.Buf) == 0
+}
+
+// ring posts the chain.
+func (q *QP) ring() {
+	for i := range q.chain {
+		r := &q.chain[i]
+		s := q.slot(r.ID)
+		r.Inline = !s.read && s.size <= q.cfg.Inline && s.size > 0
+		r.Signal = r.Signal || q.cfg.SignalFrom > 0 && s.size >= q.cfg.SignalFrom
+		q.owed = q.owed || q.own != nil && s.chunk != nil && !r.Inline && s.size > 0 // a member has no chunk to spare
+	}
+	if q.owed || q.staging.moved {
+		q.staging.moved = false
+		q.signalLast()
+	}
+	q.order.Release()
+	if err := q.queue.Send(q.chain); err != nil {
+		q.suspect(err)
+	}
+	q.counts.Requests += uint64(len(q.chain))
+	q.counts.Doorbells++
+	for i := range q.chain {
+		if r := &q.chain[i]; r.Inline || len(r.Buf) == 0 {
+			q.unstage(q.slot(r.ID))
+		}
+	}
+	clear(q.chain)
+	q.chain = q.chain[:0]
+}
+
+func (q *QP) unstage(s *slot) {
+	if s.chunk != nil {
+		q.staging.giveBack(s.chunk)
+		s.chunk, q.freed = nil, true
+	}
 }
 
 // sendable reports whether Flush has something to do, or there is new room.
@@ -251,7 +406,12 @@ func (q *QP) reapable() bool { return q.reaped < q.finished && !q.slot(q.reaped)
 func (q *QP) reap() (some bool) {
 	for ; q.reapable(); q.reaped++ {
 		s := q.slot(q.reaped)
-		copy(s.user, s.from)
+		if s.from != nil {
+			copy(s.user, s.from)
+		}
+		if s.loan != nil {
+			s.loan.bound = false
+		}
 		id, done := s.id, s.done
 		if q.release(s); done {
 			q.sink.Done(id, nil)
@@ -265,8 +425,12 @@ func (q *QP) release(s *slot) {
 	if s.read {
 		q.reads--
 	}
+	if s.atomic {
+		q.atomics--
+	}
 	q.inFlight -= s.size
-	q.staging.giveBack(s.staged)
-	q.repay(&s.loan)
+	if q.unstage(s); s.loan != nil {
+		q.retire(s.loan)
+	}
 	*s = slot{}
 }

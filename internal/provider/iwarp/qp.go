@@ -86,7 +86,7 @@ func (q *qp) Bind(s provider.Sink)  { q.sink, q.region = s, nil }
 func (q *qp) Limits() provider.Limits {
 	return provider.Limits{
 		MaxPacket: q.frameSize - wire.UntaggedSize, MaxTransfer: maxTransfer, Eager: eager,
-		MaxMessage: q.maxMessage, Coalesce: true, Refuses: !q.foreign,
+		MaxMessage: q.maxMessage, FlushCost: provider.SystemCall, Refuses: !q.foreign,
 	}
 }
 

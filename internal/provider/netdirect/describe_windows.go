@@ -4,10 +4,13 @@ package netdirect
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/provider/adapter"
 	"github.com/weft/weft/internal/provider/netdirect/nd"
 )
 
@@ -16,12 +19,34 @@ import (
 func (p *netdirect) Describe() provider.Description {
 	desc := provider.Description{Foreign: true, MaxData: maxData}
 	devices, _ := p.usable() // none, if they have all gone
-	home, _ := p.home()      // likewise
+	p.forgetGone()
+	home := p.set.Home()
+	if home == nil {
+		home, _ = p.first() // likewise
+	}
 	for _, d := range devices {
 		desc.MaxData = min(desc.MaxData, d.maxData())
-		desc.Devices = append(desc.Devices, provider.Device{Name: d.name, Details: d.details(d == home)})
+		desc.Devices = append(desc.Devices, provider.Device{Name: d.name, Details: d.details(d.Device == home)})
 	}
 	return desc
+}
+
+// Networks names no kinds, which NetworkDirect does not tell.
+func (p *netdirect) Networks() (all []provider.Network) {
+	devices, _ := p.usable() // none, if they have all gone
+	var mine []netip.Addr
+	for _, d := range devices {
+		mine = append(mine, d.addresses()...)
+	}
+	links, _ := net.Interfaces() // none, if they cannot be listed
+	for i := range links {
+		for _, a := range adapter.Prefixes(&links[i]) {
+			if a.Addr().IsGlobalUnicast() && slices.Contains(mine, a.Addr()) {
+				all = append(all, provider.Network{Addr: a})
+			}
+		}
+	}
+	return all
 }
 
 func (d *device) addresses() []netip.Addr {

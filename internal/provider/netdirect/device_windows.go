@@ -12,13 +12,15 @@ import (
 	"golang.org/x/sys/windows"
 
 	"github.com/weft/weft/internal/errs"
+	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/adapter"
 	"github.com/weft/weft/internal/provider/netdirect/nd"
 )
 
-// device is an open adapter. It is an adapter.Registrar.
+// device is an open adapter. It is an adapter.Driver.
 type device struct {
+	*adapter.Device
 	owner  *netdirect
 	driver driver
 	id     uint64
@@ -26,8 +28,8 @@ type device struct {
 	nd     *nd.Adapter
 	file   windows.Handle
 	info   nd.AdapterInfo
-	memory *adapter.Memory
-	gone   atomic.Bool // it was removed; one in its place is opened afresh
+	queues atomic.Uint32 // that have been made
+	gone   atomic.Bool   // it was removed; one in its place is opened afresh
 }
 
 func openDevice(p *netdirect, dr driver, id uint64, name netip.Addr) (*device, error) {
@@ -40,7 +42,7 @@ func openDevice(p *netdirect, dr driver, id uint64, name netip.Addr) (*device, e
 		d.nd.Release()
 		return nil, err
 	}
-	d.memory = adapter.NewMemory(d, p.env.Regions, d.mayBeIWARP())
+	d.Device = p.set.NewDevice(d, d.mayBeIWARP())
 	return d, nil
 }
 
@@ -82,7 +84,7 @@ func checkLimits(info *nd.AdapterInfo, name string) error {
 }
 
 func (d *device) close() {
-	d.memory.Close()
+	d.Close()
 	_ = windows.CloseHandle(d.file) // nothing more can be done
 	d.nd.Release()
 }
@@ -116,6 +118,11 @@ func (d *device) Register(b []byte, rights adapter.Rights) (adapter.Keys, error)
 	if uintptr(len(b)) > d.info.MaxRegistrationSize {
 		return adapter.Keys{}, errs.New(errs.ErrRange, "use several smaller regions",
 			"%d bytes are more than the %d that adapter %s registers at once", len(b), d.info.MaxRegistrationSize, d.name)
+	}
+	// A flush of the view would miss what the adapter has written. RemoteFlush declares persistent memory.
+	if rights&(adapter.LocalWrite|adapter.Anonymous|adapter.RemoteFlush) == adapter.LocalWrite && memory.WrittenBack(b) {
+		return adapter.Keys{}, errs.New(adapter.ErrUnpinnable, "use Alloc or the heap",
+			"these %d bytes are a view of a file, which would lose what adapter %s writes to it", len(b), d.name)
 	}
 	r, s := d.nd.CreateMemoryRegion(d.file)
 	if s != nd.Success {

@@ -50,6 +50,7 @@ type attempt struct {
 
 // Dial tries a name's addresses until one has a route through an adapter.
 func (p *netdirect) Dial(ctx context.Context, addr string, o provider.Options) (provider.QP, error) {
+	p.set.Expect(o)
 	addrs, err := lookup(ctx, addr)
 	for _, to := range addrs {
 		if to.Addr().IsUnspecified() {
@@ -171,6 +172,9 @@ func (d *dialing) attempt(ctx context.Context) (err error) {
 	ctx, a.cancel = context.WithCancel(ctx)
 	d.attempts = append(d.attempts, a)
 	s = a.connector.Connect(a.queue.qp, d.to, dev.readLimits(), d.data, a.call.begin())
+	if d.made == 1 && d.o.Asked != nil {
+		d.o.Asked()
+	}
 	go func() {
 		defer a.cancel()
 		a.status = a.call.wait(ctx, s)

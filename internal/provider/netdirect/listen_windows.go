@@ -38,6 +38,7 @@ type listener struct {
 }
 
 func (p *netdirect) Listen(addr string, o provider.Options) (provider.Listener, error) {
+	p.set.Expect(o)
 	addrs, err := lookup(context.Background(), addr)
 	for _, at := range addrs {
 		var l *listener

@@ -15,6 +15,7 @@ import (
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/provider/adapter"
 	"github.com/weft/weft/internal/provider/netdirect/nd"
 )
 
@@ -24,6 +25,7 @@ type netdirect struct {
 	only    netip.Addr // Config.Device
 	drivers []driver
 	port    *port
+	set     *adapter.Set
 
 	mu      sync.Mutex
 	devices []*device // all that were opened, even if they have gone
@@ -45,7 +47,7 @@ func open(env provider.Env, catalog func() ([]nd.Entry, error)) (provider.Provid
 	if err != nil {
 		return nil, err
 	}
-	p := &netdirect{env: env}
+	p := &netdirect{env: env, set: adapter.NewSet(env)}
 	if p.drivers, err = load(entries, env); err != nil {
 		return nil, err
 	}
@@ -205,31 +207,36 @@ func (p *netdirect) openDevices() []*device {
 	return slices.Clone(p.devices)
 }
 
-// home returns the adapter where Pin registers: the first, for as long as it lasts.
-func (p *netdirect) home() (*device, error) {
+// first returns the first adapter that has not gone.
+func (p *netdirect) first() (*adapter.Device, error) {
 	for _, d := range p.openDevices() {
 		if !d.gone.Load() {
-			return d, nil
+			return d.Device, nil
 		}
 	}
 	devices, err := p.usable()
 	if err != nil {
 		return nil, err
 	}
-	return devices[0], nil
+	return devices[0].Device, nil
 }
 
 func (p *netdirect) Pin(r *memory.Region) (provider.Target, error) {
-	d, err := p.home()
-	if err != nil {
-		return provider.Target{}, err
+	p.forgetGone()
+	return p.set.Pin(r, p.first)
+}
+
+func (p *netdirect) forgetGone() {
+	for _, d := range p.openDevices() {
+		if d.gone.Load() {
+			p.set.Forget(d.Device)
+		}
 	}
-	return d.memory.Pin(r)
 }
 
 func (p *netdirect) Unpin(r *memory.Region) {
 	for _, d := range p.openDevices() {
-		d.memory.Unpin(r)
+		d.Unpin(r)
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"math"
 	"net"
 	"net/netip"
-	"sync/atomic"
 	"time"
 
 	"github.com/weft/weft/internal/errs"
@@ -15,13 +14,12 @@ import (
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/adapter"
 	"github.com/weft/weft/internal/provider/netdirect/nd"
-	"github.com/weft/weft/internal/wait"
 )
 
 const (
 	sendDepth, minSendDepth = 128, 4
 	maxInline               = 220
-	// disconnectWait is how long Close lets a disconnect be orderly, so that on iWARP
+	// disconnectWait is how long Disconnect lets a disconnect be orderly, so that on iWARP
 	// what has been sent still arrives. A driver may wait for the peer to answer it.
 	disconnectWait = 200 * time.Millisecond
 )
@@ -30,64 +28,49 @@ const (
 type queue struct {
 	dev       *device
 	conn      *adapter.QP
-	cq        *nd.CompletionQueue
+	number    uint32
 	qp        *nd.QueuePair
 	connector *nd.Connector // once it is connected
-
-	wake           chan struct{}
-	wanted         atomic.Bool // the owner is parked; a Notify cannot be taken back cheaply
-	notify, hangUp *watch
-
-	sge     nd.SGE
-	results [adapter.PollBatch]nd.Result
+	hangUp    *watch
+	sge       nd.SGE
 }
 
 // newQueue makes a queue pair with its receives posted. Closing q.conn frees it all.
-func (d *device) newQueue(o provider.Options) (*queue, error) {
+func (d *device) newQueue(o provider.Options) (_ *queue, err error) {
 	info := &d.info
-	q := &queue{dev: d, wake: make(chan struct{}, 1)}
-	// After a failure every request completes, silent or not. The documents want
-	// a completion queue to be shorter than the limit.
-	results := int(info.MaxCompletionQueueDepth) - 1
-	cfg := adapter.Config{Wake: q.wake, Stream: d.mayBeIWARP(), DisconnectFlushes: true,
+	q := &queue{dev: d, number: d.queues.Add(1)}
+	results := int(info.MaxCompletionQueueDepth) - 1 // the documents want a completion queue to be shorter than the limit
+	cfg := adapter.Config{Stream: d.mayBeIWARP(), DisconnectFlushes: true, MaxEntries: results,
 		SendDepth:   min(sendDepth, int(info.MaxInitiatorQueueDepth), results/2),
 		Inline:      int(min(maxInline, info.MaxInlineDataSize)),
 		MaxTransfer: int(min(info.MaxTransferLength, math.MaxInt32))}
+	cfg.MaxReceives = min(int(info.MaxReceiveQueueDepth), results-cfg.SendDepth)
 	if info.InlineRequestThreshold > 0 {
 		cfg.Inline = min(cfg.Inline, int(info.InlineRequestThreshold))
 	}
 	if o.MaxPacket > cfg.MaxTransfer {
 		return nil, errs.New(errs.ErrRange, "lower ConnConfig.MaxMessage", "receives of %d bytes, where the limit of adapter %s is %d", o.MaxPacket, d.name, cfg.MaxTransfer)
 	}
-	receives, err := adapter.Receives(o, min(int(info.MaxReceiveQueueDepth), results-cfg.SendDepth))
+	q.conn, err = d.Open(o, cfg, func(plan adapter.Plan) (adapter.Queue, error) {
+		var s nd.Status
+		if q.qp, s = d.nd.CreateQueuePair(plan.CQ.(*completions).cq, uintptr(q.number), plan.Receives, plan.SendDepth, plan.Inline); s != nd.Success {
+			return nil, d.failure(s, "make a queue pair on")
+		}
+		return q, nil
+	})
 	if err != nil {
-		return nil, err
-	}
-	var s nd.Status
-	if q.cq, s = d.nd.CreateCompletionQueue(d.file, cfg.SendDepth+receives); s != nd.Success {
-		return nil, d.failure(s, "make a completion queue on")
-	}
-	if q.qp, s = d.nd.CreateQueuePair(q.cq, receives, cfg.SendDepth, cfg.Inline); s != nd.Success {
-		q.cq.Release()
-		return nil, d.failure(s, "make a queue pair on")
-	}
-	q.notify = d.owner.port.newWatch(&q.cq.Async, q.notified)
-	bufs, err := d.memory.NewBuffers(o, receives)
-	if err != nil {
-		q.Close()
-		return nil, err
-	}
-	if q.conn, err = adapter.New(q, bufs, cfg); err != nil {
 		return nil, err
 	}
 	return q, nil
 }
 
+func (q *queue) Number() uint32 { return q.number }
+
 // start takes over the connector that has connected the queue pair.
 func (q *queue) start(c *nd.Connector, info provider.Info, reads uint32, dialer bool) provider.QP {
 	q.connector, info.Device = c, q.dev.name
 	describeEnds(c, &info)
-	q.conn.Start(info, int(reads), dialer)
+	q.conn.Start(info, int(reads), int(q.dev.readLimits().Serve), dialer)
 	q.hangUp = q.dev.owner.port.newWatch(&c.Async, q.disconnected)
 	q.hangUp.claim()
 	q.hangUp.began(c.NotifyDisconnect(q.hangUp.begin()))
@@ -161,48 +144,21 @@ func (q *queue) Receive(chain []adapter.Request) error {
 	return nil
 }
 
-func (q *queue) Poll(into []adapter.Completion) (int, error) {
-	results := q.cq.Results(q.results[:len(into)])
-	for i := range results {
-		r := &results[i]
-		into[i] = adapter.Completion{ID: uint64(r.RequestContext), Len: int(r.Bytes), Flushed: r.Status == nd.Canceled}
-		if r.Status != nd.Success {
-			into[i].Err = q.dev.resultError(r)
-		}
-	}
-	return len(results), nil
-}
-
-func (q *queue) Arm() error {
-	q.wanted.Store(true)
-	if q.notify.claim() {
-		q.notify.began(q.cq.Notify(q.notify.begin()))
-	}
-	return nil
-}
-
-func (q *queue) Disarm() { q.wanted.Store(false) }
-
-func (q *queue) notified(s nd.Status) {
-	if s != nd.Success {
-		q.conn.Fail(q.dev.lost(s))
-	} else if q.wanted.Load() {
-		wait.Signal(q.wake)
+// Disconnect leaves an end that is not orderly to Close, since releasing the objects resets the connection.
+func (q *queue) Disconnect(orderly bool) {
+	if c := q.connector; c != nil && orderly {
+		ctx, cancel := context.WithTimeout(context.Background(), disconnectWait)
+		defer cancel()
+		call := q.dev.owner.port.newCall(&c.Async, nil)
+		defer call.free()
+		_ = call.wait(ctx, c.Disconnect(call.begin())) // however this ends, Close follows
 	}
 }
 
 func (q *queue) Close() {
 	if c := q.connector; c != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), disconnectWait)
-		call := q.dev.owner.port.newCall(&c.Async, nil)
-		// However this ends, releasing the objects ends the connection.
-		_ = call.wait(ctx, c.Disconnect(call.begin()))
-		call.free()
-		cancel()
 		q.hangUp.stop()
 		c.Release()
 	}
-	q.notify.stop()
 	q.qp.Release()
-	q.cq.Release()
 }

@@ -45,10 +45,9 @@ func writeNotify(p *pair) {
 // then refused: because the loan is over, or if keep is set because it is a write.
 func lend(kind provider.Kind, keep bool) func(*pair) {
 	return func(p *pair) {
-		lender, buf, got := capability[provider.Lender](p, p.known.Lends, p.b.qp), noise(101)[1:], make([]byte, 100)
+		lender, buf, got := capability[provider.Adapter](p, p.known.Lends, p.b.qp), noise(101)[1:], make([]byte, 100)
 		access := map[provider.Kind]memory.Access{provider.Read: memory.Read, provider.Write: memory.Write}[kind]
-		target, err := lender.Lend(buf, access)
-		p.must(err)
+		target := p.lend(lender, buf, access)
 		if kind == provider.Write {
 			p.written(target, buf, 1)
 			copy(got, buf)
@@ -58,7 +57,7 @@ func lend(kind provider.Kind, keep bool) func(*pair) {
 		}
 		refused := provider.Work{Kind: provider.Write, Buf: noise(64), Target: target}
 		if !keep {
-			lender.Hide(target)
+			lender.Hide(loanID)
 			refused.Kind = kind
 		}
 		p.refusedWork(refused)

@@ -21,7 +21,8 @@ type Known struct {
 	// Grants: they are Granters. GrantsWriteOnly: also of regions that cannot be read.
 	Grants, GrantsWriteOnly bool
 	// Lends: they open a buffer that is no region to the peer, weft or foreign.
-	Lends bool
+	// Windows: and one in a region to a weft peer, with no registration.
+	Lends, Windows bool
 	// WriteDelivers and Immediate are as in Limits.
 	WriteDelivers, Immediate bool
 	// Atomics and ForeignAtomics are Limits.Atomics with weft and with foreign peers.

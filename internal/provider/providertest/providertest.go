@@ -99,6 +99,7 @@ func (k Known) Run(t *testing.T, open provider.Opener) {
 		{"AtomicClosedRegion", weft, refusedAtomic(memory.AllAccess, 0, true)},
 		{"Grant", weft, grant},
 		{"Lend", weft, lendLong},
+		{"LendInRegion", weft, lendInRegion},
 		{"WriteNotify", foreign, writeNotify},
 		{"LendToRead", foreign, lend(provider.Read, false)},
 		{"LendToWrite", foreign, lend(provider.Write, false)},

@@ -2,6 +2,7 @@ package providertest
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 
 	"github.com/weft/weft/internal/memory"
@@ -156,15 +157,48 @@ func grant(p *pair) {
 	}
 }
 
+const loanID = 77
+
+// lend waits for a loan of b's.
+func (p *pair) lend(lender provider.Adapter, buf []byte, access memory.Access) (t provider.Target) {
+	p.Helper()
+	var err error
+	p.until("the loan is open", func() bool {
+		t, err = lender.Lend(loanID, buf, access)
+		return !errors.Is(err, provider.ErrLater)
+	})
+	p.must(err)
+	return t
+}
+
+// lendInRegion lends a whole region that peers cannot otherwise write, again and again.
+func lendInRegion(p *pair) {
+	lender := capability[provider.Adapter](p, p.known.Lends, p.b.qp)
+	r := p.pinned(p.b, 100_000, 0)
+	var target provider.Target
+	for i := range 3 {
+		target = p.lend(lender, r.Buf, memory.Write)
+		p.exchange(p.b)
+		p.written(target, r.Buf, i)
+		p.post(p.b, provider.Work{Kind: provider.Recall, ID: loanID})
+		p.drain(p.b)
+	}
+	if n := lender.Counts().Registrations; n > 0 && p.known.Windows {
+		p.Errorf("%d registrations, where the adapter has windows", n)
+	}
+	p.refusedWork(provider.Work{Kind: provider.Write, Buf: noise(64), Target: target})
+	p.equal("a buffer that has been recalled", r.Buf, noise(len(r.Buf), 2))
+}
+
 func lendLong(p *pair) {
 	all := make([]byte, 1<<20+2)
 	buf := all[1 : len(all)-1]
-	lender := capability[provider.Lender](p, p.known.Lends, p.b.qp)
-	target, err := lender.Lend(buf, memory.Write)
-	p.must(err)
+	lender := capability[provider.Adapter](p, p.known.Lends, p.b.qp)
+	target := p.lend(lender, buf, memory.Write)
 	p.exchange(p.b)
 	p.written(target, buf, 1)
-	lender.Hide(target)
+	p.post(p.b, provider.Work{Kind: provider.Recall, ID: loanID})
+	p.drain(p.b)
 	want := append(append([]byte{0}, noise(len(buf), 1)...), 0)
 	p.refusedWork(provider.Work{Kind: provider.Write, Buf: noise(64), Target: target})
 	p.equal("a hidden buffer", all, want)

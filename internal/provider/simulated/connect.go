@@ -25,34 +25,36 @@ func (f *Fabric) newAddress() net.Addr {
 }
 
 type listener struct {
-	adapter *adapter
-	addr    net.Addr
-	opts    provider.Options
-	queue   chan *request
-	closed  chan struct{}
+	dev    *device
+	addr   net.Addr
+	opts   provider.Options
+	queue  chan *request
+	closed chan struct{}
 }
 
 // request is a Dial in progress. The fabric's lock guards its outcome.
 type request struct {
 	l       *listener
-	dialer  *adapter
+	dialer  *queue
 	from    net.Addr
 	opts    provider.Options
 	taker   provider.Options // the listener's
 	decided chan struct{}
-	qp      provider.QP
+	reply   []byte
 	err     error
 }
 
-func (a *adapter) Listen(addr string, o provider.Options) (provider.Listener, error) {
-	a.f.mu.Lock()
-	defer a.f.mu.Unlock()
-	l := &listener{adapter: a, addr: a.f.newAddress(), opts: o,
+func (d *device) Listen(addr string, o provider.Options) (provider.Listener, error) {
+	d.f.mu.Lock()
+	defer d.f.mu.Unlock()
+	l := &listener{dev: d, addr: d.f.newAddress(), opts: o,
 		queue: make(chan *request, backlog), closed: make(chan struct{})}
-	if at, err := netip.ParseAddrPort(addr); err == nil && a.f.ip && at.Port() != 0 {
+	if at, err := netip.ParseAddrPort(addr); err == nil && d.f.ip && at.Port() != 0 {
 		l.addr = net.TCPAddrFromAddrPort(at)
+	} else if err == nil && d.networks != nil {
+		l.addr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(at.Addr(), uint16(d.f.lastPort)))
 	}
-	a.f.listeners[l.addr.String()] = l
+	d.f.listeners[l.addr.String()] = l
 	return l, nil
 }
 
@@ -73,7 +75,7 @@ func (l *listener) Next(ctx context.Context) (provider.Request, error) {
 }
 
 func (l *listener) Close() error {
-	f := l.adapter.f
+	f := l.dev.f
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !isClosed(l.closed) {
@@ -94,48 +96,59 @@ func refused(addr string) error {
 	return errs.New(nil, "check the address", "nothing takes connections at %s", addr)
 }
 
-func (a *adapter) Dial(ctx context.Context, addr string, o provider.Options) (provider.QP, error) {
+func (d *device) Dial(ctx context.Context, addr string, o provider.Options) (provider.QP, error) {
 	if len(o.Data) > maxData {
 		return nil, tooMuchData(o.Data)
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, errs.New(nil, "", "before asking %s: %w", addr, err)
 	}
-	r, err := a.ask(addr, o)
+	q, err := d.newQueue(o)
 	if err != nil {
 		return nil, err
 	}
+	r := d.ask(addr, q, o)
 	select {
 	case <-r.decided:
 	case <-ctx.Done():
-		a.f.mu.Lock()
-		r.decide(nil, errs.New(nil, "check that the peer accepts", "%s did not answer the request: %w", addr, ctx.Err()))
-		a.f.mu.Unlock()
+		d.f.locked(func() {
+			r.decide(nil, errs.New(nil, "check that the peer accepts", "%s did not answer the request: %w", addr, ctx.Err()))
+		})
 	}
-	return r.qp, r.err
+	if r.err != nil {
+		q.conn.Close()
+		return nil, r.err
+	}
+	return q.start(provider.Info{Local: r.from, Remote: r.l.addr, Data: r.reply, Device: deviceName}, true), nil
 }
 
-func (a *adapter) ask(addr string, o provider.Options) (*request, error) {
-	f := a.f
+func (d *device) ask(addr string, q *queue, o provider.Options) *request {
+	f := d.f
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.dialErr != nil {
-		return nil, f.dialErr
-	}
 	l := f.listeners[addr]
-	if l == nil || len(l.queue) == backlog {
-		return nil, refused(addr)
-	}
 	o.Data = pad(o.Data)
-	r := &request{l: l, dialer: a, from: f.newAddress(), opts: o, taker: l.opts, decided: make(chan struct{})}
-	l.queue <- r
-	return r, nil
+	r := &request{l: l, dialer: q, from: f.newAddress(), opts: o, decided: make(chan struct{})}
+	if d.networks != nil {
+		f.dialled = append(f.dialled, addr)
+	}
+	switch {
+	case f.dialErr != nil:
+		r.decide(nil, f.dialErr)
+	case l == nil && d.networks != nil:
+	case l == nil || len(l.queue) == backlog:
+		r.decide(nil, refused(addr))
+	default:
+		r.taker = l.opts
+		l.queue <- r
+	}
+	return r
 }
 
 // decide keeps the first outcome.
-func (r *request) decide(q provider.QP, err error) {
+func (r *request) decide(reply []byte, err error) {
 	if !isClosed(r.decided) {
-		r.qp, r.err = q, err
+		r.reply, r.err = reply, err
 		close(r.decided)
 	}
 }
@@ -147,26 +160,32 @@ func (r *request) Info() provider.Info {
 func (r *request) Resize(maxPacket int) { r.taker.MaxPacket = maxPacket }
 
 func (r *request) Accept(_ context.Context, data []byte) (provider.QP, error) {
-	f := r.dialer.f
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if len(data) > maxData {
-		r.decide(nil, refused(r.l.addr.String()))
-		return nil, tooMuchData(data)
+	near, err := r.l.dev.newQueue(r.taker)
+	if err == nil && len(data) > maxData {
+		err = tooMuchData(data)
 	}
-	if isClosed(r.decided) {
-		return nil, errs.New(errs.ErrPeerLost, "", "the peer gave up before it was accepted")
+	r.dialer.f.locked(func() {
+		if err == nil && isClosed(r.decided) {
+			err = errs.New(errs.ErrPeerLost, "", "the peer gave up before it was accepted")
+		}
+		if err != nil {
+			r.decide(nil, refused(r.l.addr.String()))
+			return
+		}
+		far := r.dialer
+		if near.peer, far.peer = far, near; far.dev.host != nil {
+			far.path, near.path = far.dev.host.PathsTo(near.dev.host)
+		}
+		go near.run()
+		go far.run()
+		r.decide(pad(data), nil)
+	})
+	if err == nil {
+		return near.start(r.Info(), false), nil
+	} else if near != nil {
+		near.conn.Close()
 	}
-	near := newQP(r.l.adapter, r.Info(), r.taker)
-	far := newQP(r.dialer, provider.Info{Local: r.from, Remote: r.l.addr, Data: pad(data), Device: deviceName}, r.opts)
-	near.peer, far.peer = far, near
-	if h := r.dialer.host; h != nil {
-		far.path, near.path = h.PathsTo(r.l.adapter.host)
-	}
-	go near.run()
-	go far.run()
-	r.decide(far, nil)
-	return near, nil
+	return nil, err
 }
 
 func (r *request) Reject(data []byte) {

@@ -1,15 +1,17 @@
 // Package simulated is an in-process provider for tests, as weak and as strict
 // as a real adapter.
 //
-// It has few receives, and an overrun is fatal. It moves bytes late, from its own
-// goroutines, and completes a write before placing it. It knows only its own
-// keys, and a wrong one ends the connection. It pads private data, and drops
-// what is still under way at Close. A call that breaks the contract panics.
+// It is a driver for package adapter. It has few receives, and an overrun is fatal unless they are shared.
+// It moves bytes late, from its own goroutines. It completes a write before placing it, lets a packet pass
+// a read, and places writes to relaxed memory last first. It knows only its own keys, and a wrong one ends
+// the connection. It pads private data, and drops what is still under way at Close. A call that a real
+// adapter would not stand for panics.
 package simulated
 
 import (
 	"errors"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,7 +26,10 @@ type Fabric struct {
 	// with the engines. It is never held while a sink is called.
 	mu        sync.Mutex
 	listeners map[string]*listener
-	qps       map[*qp]struct{}
+	queues    map[*queue]struct{}
+	lastQueue uint32
+	dialled   []string
+	changed   chan struct{} // closed by the next switch
 	lastPort  int
 	lastKey   uint32
 	stats     Stats
@@ -36,13 +41,21 @@ type Fabric struct {
 	dialErr              error
 	pinLimit             int64
 	ip                   bool
+	loseReceives         int
+
+	slowReading, slowRegistering, slowClosing bool
+	noWindows, roughWindows                   bool
 }
 
 // Stats counts what a fabric has carried, and what is open on it now.
 type Stats struct {
-	Packets, Writes, Reads, Bytes int64
-	QueuePairs, Exposed           int
-	PinnedBytes                   int64
+	Packets, Writes, Reads, Atomics, Bytes int64
+	Registrations                          int64 // but for those of weft's own buffers
+	NotReady                               int64 // times that a packet found no receive, and waited
+	Resets                                 int64 // disconnects that were not orderly
+
+	QueuePairs, CQs, Exposed int
+	PinnedBytes, BufferBytes int64 // the program's memory, and weft's own
 }
 
 const never = math.MaxInt64
@@ -51,20 +64,36 @@ const never = math.MaxInt64
 func New() *Fabric {
 	return &Fabric{
 		listeners:  map[string]*listener{},
-		qps:        map[*qp]struct{}{},
+		queues:     map[*queue]struct{}{},
 		cutPackets: never, cutBytes: never, pinLimit: never,
 	}
 }
 
 // Open is a provider.Opener: it gives a domain an adapter on f.
-func (f *Fabric) Open(provider.Env) (provider.Provider, error) { return newAdapter(f), nil }
+func (f *Fabric) Open(env provider.Env) (provider.Provider, error) { return newDevice(f, env), nil }
+
+// At returns an opener of adapters that have addresses. One listens on any of them, and a dial to
+// an address where nothing listens is never answered.
+func (f *Fabric) At(networks ...provider.Network) provider.Opener {
+	return func(env provider.Env) (provider.Provider, error) {
+		d := newDevice(f, env)
+		d.networks = networks
+		return d, nil
+	}
+}
+
+// Dialled returns the addresses that adapters with addresses have dialled.
+func (f *Fabric) Dialled() (all []string) {
+	f.locked(func() { all = slices.Clone(f.dialled) })
+	return all
+}
 
 // Stats returns the counts so far.
 func (f *Fabric) Stats() Stats {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	s := f.stats
-	s.QueuePairs = len(f.qps)
+	s.QueuePairs = len(f.queues)
 	return s
 }
 
@@ -89,7 +118,7 @@ func (f *Fabric) CutAfterBytes(n int64) { f.set(func() { f.cutBytes = n }) }
 // Cut breaks every connection now.
 func (f *Fabric) Cut() {
 	f.set(func() {
-		for q := range f.qps {
+		for q := range f.queues {
 			q.fail(errCut)
 		}
 	})
@@ -102,7 +131,7 @@ func (f *Fabric) UseIP() { f.set(func() { f.ip = true }) }
 // FailDial makes every Dial return err. Nil ends that.
 func (f *Fabric) FailDial(err error) { f.set(func() { f.dialErr = err }) }
 
-// PinLimit limits the bytes that each adapter has pinned or exposed at one time.
+// PinLimit limits the bytes of a program's own that each adapter has pinned at one time.
 // A negative n lifts the limit.
 func (f *Fabric) PinLimit(n int64) {
 	if n < 0 {
@@ -111,11 +140,49 @@ func (f *Fabric) PinLimit(n int64) {
 	f.set(func() { f.pinLimit = n })
 }
 
+// SlowReading keeps reads from their memory, while what follows them goes on.
+func (f *Fabric) SlowReading(on bool) { f.set(func() { f.slowReading = on }) }
+
+// SlowRegistering keeps the registration of a program's memory from returning.
+func (f *Fabric) SlowRegistering(on bool) { f.set(func() { f.slowRegistering = on }) }
+
+// SlowClosing keeps the destroying of a queue pair from returning.
+func (f *Fabric) SlowClosing(on bool) { f.set(func() { f.slowClosing = on }) }
+
+// NoWindows has the adapters claim memory windows and give none, and RoughWindows gives them rxe's.
+func (f *Fabric) NoWindows()    { f.set(func() { f.noWindows = true }) }
+func (f *Fabric) RoughWindows() { f.set(func() { f.roughWindows = true }) }
+
+// LoseReceives has each of the next n packets take a receive that never completes, and break its connection.
+func (f *Fabric) LoseReceives(n int) { f.set(func() { f.loseReceives = n }) }
+
+func (f *Fabric) locked(do func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	do()
+}
+
+// waitWhile lets go of the lock until a switch is off.
+func (f *Fabric) waitWhile(on *bool) {
+	for *on {
+		if f.changed == nil {
+			f.changed = make(chan struct{})
+		}
+		changed := f.changed
+		f.mu.Unlock()
+		<-changed
+		f.mu.Lock()
+	}
+}
+
 func (f *Fabric) set(change func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	change()
-	for q := range f.qps {
+	if change(); f.changed != nil {
+		close(f.changed)
+		f.changed = nil
+	}
+	for q := range f.queues {
 		wait.Signal(q.doorbell)
 	}
 }

@@ -21,14 +21,14 @@ type Path interface {
 }
 
 // OpenOn is Open for an adapter on h. Its peers must be on hosts too.
-func (f *Fabric) OpenOn(h Host) provider.Provider {
-	a := newAdapter(f)
-	a.host = h
-	return a
+func (f *Fabric) OpenOn(h Host, env provider.Env) provider.Provider {
+	d := newDevice(f, env)
+	d.host = h
+	return d
 }
 
 // cross takes n bytes along q's path, without the lock meanwhile.
-func (q *qp) cross(n int) (through int, cut bool) {
+func (q *queue) cross(n int) (through int, cut bool) {
 	if q.path == nil {
 		return n, false
 	}

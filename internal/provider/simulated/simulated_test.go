@@ -15,7 +15,7 @@ import (
 
 func TestConformance(t *testing.T) {
 	providertest.Known{
-		Foreign: true, Credits: true, Resizes: true, Pins: true, Grants: true, GrantsWriteOnly: true, Lends: true,
+		Foreign: true, Credits: true, Resizes: true, Pins: true, Grants: true, GrantsWriteOnly: true, Lends: true, Windows: true,
 		Immediate: true, ForeignAtomics: true,
 	}.Run(t, New().Open)
 }
@@ -42,13 +42,14 @@ func (e *end) send(sizes ...int) {
 func (e *end) expect(t *testing.T, packets int, want error) {
 	t.Helper()
 	synctest.Wait()
+	_, _ = e.Poll() // a failure comes once all else has been seen to
 	if _, err := e.Poll(); !errors.Is(err, want) || e.packets != packets {
 		t.Fatalf("%d packets and error %v, want %d and %v", e.packets, err, packets, want)
 	}
 }
 
 func connect(t *testing.T, f *Fabric) (a, b *end) {
-	p := newAdapter(f)
+	p := newDevice(f, provider.Env{})
 	l, _ := p.Listen("", provider.Options{})
 	defer l.Close()
 	a, b = new(end), new(end)
@@ -108,7 +109,9 @@ func TestFaults(t *testing.T) {
 		},
 		"cut inside a write": func(t *testing.T, f *Fabric, a, b *end) {
 			buf := []byte("......")
-			target, _ := b.QP.(provider.Lender).Lend(buf, memory.Write)
+			_, _ = b.QP.(provider.Adapter).Lend(1, buf, memory.Write)
+			b.expect(t, 0, nil)
+			target, _ := b.QP.(provider.Adapter).Lend(1, buf, memory.Write)
 			f.CutAfterBytes(4)
 			a.Post(provider.Work{Kind: provider.Write, Buf: []byte("abcdef"), Target: target})
 			a.Flush()
@@ -119,13 +122,13 @@ func TestFaults(t *testing.T) {
 		},
 		"dial": func(t *testing.T, f *Fabric, _, _ *end) {
 			f.FailDial(errs.ErrAuth)
-			if _, err := newAdapter(f).Dial(t.Context(), "sim0:1", provider.Options{}); !errors.Is(err, errs.ErrAuth) {
+			if _, err := newDevice(f, provider.Env{}).Dial(t.Context(), "sim0:1", provider.Options{}); !errors.Is(err, errs.ErrAuth) {
 				t.Errorf("Dial: %v", err)
 			}
 		},
 		"pin limit": func(t *testing.T, f *Fabric, _, _ *end) {
 			f.PinLimit(100)
-			p, first, second := newAdapter(f), &memory.Region{Buf: make([]byte, 100)}, &memory.Region{Buf: make([]byte, 1)}
+			p, first, second := newDevice(f, provider.Env{}), &memory.Region{Buf: make([]byte, 100)}, &memory.Region{Buf: make([]byte, 1)}
 			if _, err := p.Pin(first); err != nil {
 				t.Fatal(err)
 			}

@@ -29,10 +29,10 @@ func needAdapter(t *testing.T) string {
 
 func TestConformance(t *testing.T) {
 	needAdapter(t)
-	iwarp := open(t, testEnv()).home.iwarp // which also starts the goroutine that stays
-	rxe := lab.Driver() == "rxe"           // of a real adapter less is known
+	iwarp := open(t, testEnv()).devices[0].iwarp // which also starts the goroutine that stays
+	rxe := lab.Driver() == "rxe"                 // of a real adapter less is known
 	providertest.Known{
 		Foreign: true, Credits: true, Resizes: true, Pins: true, Grants: true, GrantsWriteOnly: true, Lends: true,
-		Immediate: rxe, ForeignAtomics: rxe, MayHangUp: iwarp,
+		Immediate: rxe, Windows: rxe, ForeignAtomics: rxe, MayHangUp: iwarp,
 	}.Run(t, Open)
 }

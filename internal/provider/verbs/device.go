@@ -13,26 +13,28 @@ import (
 
 	"github.com/weft/weft/internal/provider/adapter"
 	"github.com/weft/weft/internal/provider/verbs/ibv"
+	"github.com/weft/weft/internal/wait"
 )
 
-// device is an open adapter, with the domain's protection domain on it.
+// device is an open adapter, with the domain's protection domain on it. It is an adapter.Driver.
 type device struct {
+	*adapter.Device
 	owner   *verbs
 	name    string
 	iwarp   bool
 	context *ibv.Context
 	attr    ibv.DeviceAttrEx
 	pd      *ibv.PD
-	memory  *adapter.Memory
-	events  *follower
-	vector  atomic.Uint32 // spreads completion interrupts over the adapter's vectors
+	quirks
+	events *follower
+	vector atomic.Uint32 // spreads completion interrupts over the adapter's vectors
 
 	// Guarded by owner.mu.
 	users   int
 	retired bool
 
 	mu     sync.Mutex // also held while events are read
-	queues map[*queue]struct{}
+	queues map[*ibv.QP]*queue
 	gone   error
 	check  *time.Timer // see watchNode
 }
@@ -47,12 +49,13 @@ func openDevice(p *verbs, name string) (_ *device, err error) {
 	if i < 0 {
 		return nil, removed(name)
 	}
-	d := &device{owner: p, name: name, iwarp: list[i].Transport == ibv.TransportIWARP, queues: map[*queue]struct{}{}}
-	d.memory = adapter.NewMemory(d, p.env.Regions, d.iwarp)
+	d := &device{owner: p, name: name, iwarp: list[i].Transport == ibv.TransportIWARP, queues: map[*ibv.QP]*queue{}}
+	d.Device = p.set.NewDevice(d, d.iwarp)
 	if d.context, err = list[i].Open(); err != nil {
 		return nil, nodeError(name, list[i].DevName(), err)
 	}
 	if d.attr, err = d.context.QueryDeviceEx(); err == nil {
+		d.quirks = quirksOf(d.attr.VendorID, d.iwarp)
 		d.pd, err = d.context.AllocPD()
 	}
 	if err == nil {
@@ -67,16 +70,11 @@ func openDevice(p *verbs, name string) (_ *device, err error) {
 	return d, nil
 }
 
-// siwVendor is the vendor that the kernel's software iWARP reports.
-const siwVendor = 0x626d74
-
-func (d *device) siw() bool { return d.iwarp && d.attr.VendorID == siwVendor }
-
 func (d *device) close() {
 	if d.events != nil {
 		d.events.stop()
 	}
-	d.memory.Close()
+	d.Close()
 	if d.pd != nil {
 		d.tidy(d.pd.Dealloc())
 	}
@@ -109,18 +107,18 @@ func (d *device) ports() (ports []port) {
 	return ports
 }
 
-// watch has the device's events fail q, until unwatch.
-func (d *device) watch(q *queue) error {
+// watch has the device's events fail conn, which is q's, until unwatch.
+func (d *device) watch(q *queue, conn *adapter.QP) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.queues[q] = struct{}{}
+	d.queues[q.qp], q.conn = q, conn
 	return d.gone
 }
 
 func (d *device) unwatch(q *queue) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	delete(d.queues, q)
+	delete(d.queues, q.qp)
 }
 
 // readEvents acts on the asynchronous events so far, and reports whether more can come.
@@ -149,13 +147,34 @@ func (d *device) dispatch(e *ibv.AsyncEvent) {
 		d.loseLocked()
 		return
 	}
-	cause := asyncError(e.Type, d.name, e.Port(), d.siw())
-	if cause == nil {
+	if port := e.Port(); e.Type == ibv.EventPortErr {
+		time.AfterFunc(flapTime, func() { d.checkPort(port) })
+	} else if q := d.queues[e.QP()]; q != nil && e.Type == ibv.EventQPLastWQEReached {
+		wait.Signal(q.emptied)
+	} else if cause := asyncError(e.Type, d.name, d.siw); cause != nil {
+		for qp, q := range d.queues {
+			if qp == e.QP() || q.cq.cq == e.CQ() || q.srq != nil && q.srq.srq == e.SRQ() {
+				q.conn.Fail(cause)
+			}
+		}
+	}
+}
+
+// flapTime is how long a port may be down before its connections are given up. An adapter retries for longer.
+const flapTime = 2 * time.Second
+
+// checkPort fails the connections of a port that is still down.
+func (d *device) checkPort(number uint8) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.queues) == 0 { // otherwise the device is open
+		return
+	} else if port, err := d.context.QueryPort(number); err == nil && port.State == ibv.PortActive {
 		return
 	}
-	for q := range d.queues {
-		if q.qp == e.QP() || q.cq == e.CQ() || q.port == e.Port() {
-			q.conn.Fail(cause)
+	for _, q := range d.queues {
+		if q.port == number {
+			q.conn.Fail(portDown(d.name, number))
 		}
 	}
 }
@@ -181,13 +200,19 @@ func (d *device) readDepths() (serve, issue uint8) {
 	return floor(d.attr.MaxQPRdAtom), floor(d.attr.MaxQPInitRdAtom)
 }
 
-// readsServed returns how many reads at once an iWARP listener has agreed to serve.
-// siw swaps the two depths in that event. Other drivers may, so there the lower counts.
-func (d *device) readsServed(ev event) uint8 {
-	if d.siw() || ev.issue == 0 || ev.serve != 0 && ev.serve < ev.issue {
+// readsServed returns how many reads at once an iWARP listener has agreed to serve. siw and irdma
+// swap the two depths in that event, so for other drivers than siw the lower counts. erdma gives
+// neither. Then a weft peer will say, and a foreign one is asked for one at a time.
+func (d *device) readsServed(ev event, foreign bool) uint8 {
+	switch {
+	case d.siw, ev.serve != 0 && (ev.issue == 0 || ev.serve < ev.issue):
 		return ev.serve
+	case ev.issue != 0:
+		return ev.issue
+	case foreign:
+		return 1
 	}
-	return ev.issue
+	return maxReads
 }
 
 func tcpAddr(id *ibv.ID) (local, remote net.Addr) {

@@ -5,7 +5,6 @@ package verbs
 import (
 	"context"
 	"errors"
-	"net"
 	"net/netip"
 	"slices"
 	"sync/atomic"
@@ -65,6 +64,7 @@ func (p *verbs) Dial(ctx context.Context, addr string, o provider.Options) (prov
 	if err := checkData(o.Data); err != nil {
 		return nil, err
 	}
+	p.set.Expect(o)
 	var at atomic.Pointer[stage]
 	at.Store(&stageResolving)
 	type result struct {
@@ -162,6 +162,9 @@ func (d *dialing) attempt() error {
 		return err
 	}
 	d.attempts = append(d.attempts, e)
+	if err := d.p.tune(e.id); err != nil {
+		return err
+	}
 	if err := e.id.ResolveAddr(d.from, d.to, resolveTimeout); err != nil {
 		return noRoute(d.to.Addr(), err)
 	}
@@ -203,7 +206,7 @@ func (d *dialing) handle(ev event) (provider.QP, error) {
 		d.reply = &ev
 		d.timer.Reset(d.o.Retry)
 	case ev.kind == ibv.CMEstablished:
-		ev.issue = d.q.dev.readsServed(ev)
+		ev.issue = d.q.dev.readsServed(ev, d.o.Foreign)
 		return d.finish(ev), nil
 	case ev.kind == ibv.CMRejected && ev.status == rejectStale && !e.iwarp() && d.o.Retry > 0 && d.reply == nil:
 		d.drop(e)
@@ -233,12 +236,16 @@ func (d *dialing) connect(e *endpoint) (err error) {
 		d.drop(e) // the route has changed, and the queue pair cannot follow
 		return nil
 	}
+	d.q.offerOptions(e)
 	if err := e.id.Connect(d.q.offer(d.q.dev.readDepths()), d.o.Data); err != nil {
 		if d.clashes++; errors.Is(err, syscall.EADDRINUSE) && d.clashes < portTries {
 			d.drop(e)
 			return d.attempt()
 		}
 		return connectError(d.to, err)
+	}
+	if len(d.attempts) == 1 && d.o.Asked != nil {
+		d.o.Asked()
 	}
 	if d.interval > 0 && !d.q.dev.iwarp {
 		d.timer.Reset(d.interval)
@@ -252,6 +259,7 @@ func (d *dialing) establish() (provider.QP, error) {
 	d.withdraw(ev.end)
 	d.attempts = []*endpoint{ev.end}
 	serve, issue := d.q.dev.readDepths()
+	d.q.takeOptions(ev.end, true)
 	err := d.q.ready(ev.end, min(ev.serve, serve), min(ev.issue, issue))
 	if err == nil {
 		err = ev.end.id.Establish()
@@ -266,8 +274,8 @@ func (d *dialing) finish(ev event) provider.QP {
 	d.withdraw(ev.end)
 	info := provider.Info{Data: ev.data, Device: d.q.dev.name}
 	info.Local, info.Remote = tcpAddr(ev.end.id)
-	_, issue := d.q.dev.readDepths()
-	return d.q.start(ev.end, info, min(ev.issue, issue), true)
+	serve, issue := d.q.dev.readDepths()
+	return d.q.start(ev.end, info, serve, min(ev.issue, issue), true)
 }
 
 // source returns the address to dial from so that the route goes through the
@@ -276,26 +284,9 @@ func (p *verbs) source(to netip.Addr) (from netip.AddrPort) {
 	if p.env.Device == "" {
 		return from
 	}
-	d, err := p.acquire(p.env.Device)
-	if err != nil {
-		return from // the dial runs into the same error
-	}
-	defer p.release(d)
-	for _, port := range d.ports() {
-		_, links := d.addresses(port)
-		for _, link := range links {
-			addrs, _ := link.Addrs() // none, if it has just gone
-			for _, a := range addrs {
-				subnet, ok := a.(*net.IPNet)
-				if !ok {
-					continue
-				}
-				ip, _ := netip.AddrFromSlice(subnet.IP)
-				if ip = ip.Unmap(); ip.Is4() == to.Is4() && ip.IsGlobalUnicast() && to.IsGlobalUnicast() &&
-					(!from.IsValid() || subnet.Contains(to.AsSlice())) {
-					from = netip.AddrPortFrom(ip, 0)
-				}
-			}
+	for _, n := range p.Networks() {
+		if ip := n.Addr.Addr(); ip.Is4() == to.Is4() && to.IsGlobalUnicast() && (!from.IsValid() || n.Addr.Contains(to)) {
+			from = netip.AddrPortFrom(ip, 0)
 		}
 	}
 	return from

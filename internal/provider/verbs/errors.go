@@ -21,6 +21,7 @@ const (
 	portRemedy        = "check the cable, that the interface is up and, on InfiniBand, that a subnet manager runs"
 	useAdapterAddress = "use the address of an adapter's interface (rdma link shows which they are)"
 	raiseMaxMessage   = "raise ConnConfig.MaxMessage, or have the peer send less at once"
+	sameMTU           = "set the same MTU on both adapters"
 	checkRegion       = "check that the region is open, grants the right and holds the range"
 )
 
@@ -43,6 +44,7 @@ var statuses = map[ibv.WCStatus]explanation{
 		"keep a buffer mapped, and writable for a read, until its operation completes"},
 	ibv.WCWRFlushErr: {errs.ErrPeerLost, "peer lost: the queue pair stopped, as it does when the peer makes an access that is refused",
 		seePeer},
+	ibv.WCMWBindErr:    {errs.ErrPeerLost, "peer lost: the adapter would not bind a memory window", seeLog},
 	ibv.WCBadRespErr:   {errs.ErrWire, "the peer's adapter sent an answer that fits no request", seePeer},
 	ibv.WCLocAccessErr: {errs.ErrAccess, "the peer made an access that the adapter refused", checkRegion},
 	ibv.WCRemInvReqErr: {errs.ErrWire, "the peer's adapter found a request invalid: a message longer than its receive, or a read that it does not serve",
@@ -71,6 +73,7 @@ func completionError(wc *ibv.WC, device string) error {
 }
 
 var asyncEvents = map[ibv.EventType]explanation{
+	ibv.EventSRQErr:      adapterFault,
 	ibv.EventCQErr:       adapterFault,
 	ibv.EventQPFatal:     {errs.ErrPeerLost, "peer lost: the queue pair failed", seeLog},
 	ibv.EventQPReqErr:    {errs.ErrWire, "the peer made a request that the adapter found invalid, such as a read with a wrong key", seePeer},
@@ -84,10 +87,7 @@ var unsentAnswer = explanation{errs.ErrPeerLost,
 	"peer lost: a read of its could not be answered, because it had hung up or had the wrong key, range or rights", seePeer}
 
 // asyncError returns nil for an event that ends no connection.
-func asyncError(t ibv.EventType, device string, port uint8, siw bool) error {
-	if t == ibv.EventPortErr {
-		return portDown(device, port)
-	}
+func asyncError(t ibv.EventType, device string, siw bool) error {
 	if e, ok := asyncEvents[t]; ok {
 		if siw && t == ibv.EventQPReqErr {
 			e = unsentAnswer
@@ -117,8 +117,11 @@ var rejections = map[int32]explanation{
 	rejectNoRoom:  {errs.ErrFull, "the peer's adapter is out of resources", "try again later"},
 	rejectTimeout: {errs.ErrPeerLost, "the peer gave up waiting", "dial again"},
 	rejectStale:   {errs.ErrPeerLost, "the peer still had a connection from before this side restarted", "dial again"},
-	rejectMTU:     {errs.ErrWire, "the peer cannot use this side's MTU", "set the same MTU on both"},
+	rejectMTU:     {errs.ErrWire, "the peer cannot use this side's MTU", sameMTU},
 }
+
+// rejectLongPackets is the private data with which a listener says so itself. Linux never compares the two.
+const rejectLongPackets = "the listener's MTU is smaller than the dialer's"
 
 // reason is the event's status as an error.
 func (ev event) reason() error {
@@ -147,6 +150,8 @@ func (ev event) rejection(to netip.AddrPort, iwarp, foreign bool) error {
 	switch {
 	case !foreign && bytes.HasPrefix(ev.data, []byte(adapter.RejectMemlock)):
 		return errs.New(errs.ErrMemlock, "on the peer, "+memlockRemedy, adapter.RejectMemlock)
+	case !foreign && bytes.HasPrefix(ev.data, []byte(rejectLongPackets)):
+		return errs.New(errs.ErrWire, sameMTU, rejectLongPackets)
 	// iWARP has no reason to give: a refusal with no data is taken for TCP's own.
 	case iwarp && (len(ev.data) > 0 || ev.status != -int32(syscall.ECONNREFUSED)), ev.status == rejectByProgram:
 		return &provider.Rejected{Data: ev.data}

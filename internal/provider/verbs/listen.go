@@ -27,15 +27,18 @@ const (
 type listener struct {
 	p       *verbs
 	o       provider.Options
-	end     *endpoint
-	addr    net.Addr
+	addr    *net.TCPAddr
 	waiting chan event
 	closing sync.Once
 	closed  chan struct{}
 	err     error // why, once closed
+
+	mu  sync.Mutex
+	end *endpoint // nil once closed
 }
 
 func (p *verbs) Listen(addr string, o provider.Options) (provider.Listener, error) {
+	p.set.Expect(o)
 	addrs, err := lookup(context.Background(), addr)
 	for _, at := range addrs {
 		for range portTries {
@@ -53,33 +56,57 @@ func (p *verbs) Listen(addr string, o provider.Options) (provider.Listener, erro
 
 func (p *verbs) listen(at netip.AddrPort, o provider.Options) (_ *listener, err error) {
 	l := &listener{p: p, o: o, waiting: make(chan event, backlog), closed: make(chan struct{})}
-	if l.end, err = p.cm.newEndpoint(newMailbox()); err != nil {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.end, err = l.bind(at); err != nil {
 		return nil, err
 	}
-	l.end.redirect(l.handle)
-	id := l.end.id
-	if err = id.Bind(at); err != nil {
+	l.addr = net.TCPAddrFromAddrPort(l.end.id.LocalAddr())
+	return l, nil
+}
+
+func (l *listener) bind(at netip.AddrPort) (*endpoint, error) {
+	e, err := l.p.cm.newEndpoint(newMailbox())
+	if err != nil {
+		return nil, err
+	}
+	e.redirect(l.handle)
+	if err = e.id.Bind(at); err != nil {
 		err = listenError(at, err)
-	} else if id.Verbs != nil { // a wildcard has no device
-		err = p.allowed(l.end.device())
+	} else if err = l.p.tune(e.id); err == nil && e.id.Verbs != nil { // a wildcard has no device
+		err = l.p.allowed(e.device())
 	}
 	if err == nil {
-		l.addr = net.TCPAddrFromAddrPort(id.LocalAddr())
-		if err = id.Listen(backlog); err != nil {
+		if err = e.id.Listen(backlog); err != nil {
 			err = listenError(at, err)
 		}
 	}
 	if err != nil {
-		l.end.close()
+		e.close()
 		return nil, err
 	}
-	return l, nil
+	return e, nil
+}
+
+// rebind follows the failing over of a bond, after which the address may be another device's.
+func (l *listener) rebind() {
+	var err error
+	l.mu.Lock()
+	if l.end != nil {
+		l.end.close()
+		l.end, err = l.bind(l.addr.AddrPort())
+	}
+	if l.mu.Unlock(); err != nil {
+		l.close(err)
+	}
 }
 
 func (l *listener) handle(ev event) {
-	if ev.kind == ibv.CMDeviceRemoval && l.end.id.Verbs != nil { // a wildcard goes on with the other devices
-		name := l.end.device()
+	if ev.kind == ibv.CMDeviceRemoval && ev.end.id.Verbs != nil { // a wildcard goes on with the other devices
+		name := ev.end.device()
 		l.p.tasks.Go(func() { l.close(removed(name)) })
+	} else if ev.kind == ibv.CMAddrChange {
+		l.p.tasks.Go(l.rebind)
 	}
 	if ev.kind != ibv.CMConnectRequest {
 		return
@@ -123,7 +150,12 @@ func (l *listener) close(why error) {
 	l.closing.Do(func() {
 		l.err = why
 		close(l.closed)
-		l.end.close()
+		l.mu.Lock()
+		if l.end != nil {
+			l.end.close()
+		}
+		l.end = nil
+		l.mu.Unlock()
 		for {
 			select {
 			case ev := <-l.waiting:
@@ -173,12 +205,20 @@ func (r *request) Accept(ctx context.Context, data []byte) (provider.QP, error) 
 	} else if err != nil {
 		r.Reject(nil)
 		return nil, err
+	} else if !r.o.Foreign && !q.carries(r.end) {
+		q.conn.Close()
+		r.Reject([]byte(rejectLongPackets))
+		return nil, errs.New(errs.ErrWire, sameMTU, rejectLongPackets)
 	}
 	serve, issue := q.dev.readDepths()
 	if issue = min(issue, r.issue); !q.dev.iwarp {
 		serve = min(serve, r.serve)
 	}
+	agreed := q.takeOptions(r.end, false)
 	if err = q.ready(r.end, serve, issue); err == nil {
+		if agreed {
+			q.offerOptions(r.end)
+		}
 		err = r.end.id.Accept(q.offer(serve, issue), data)
 	}
 	if err != nil {
@@ -191,7 +231,7 @@ func (r *request) Accept(ctx context.Context, data []byte) (provider.QP, error) 
 		q.conn.Close()
 		return nil, err
 	}
-	return q.start(r.end, r.info, issue, false), nil
+	return q.start(r.end, r.info, serve, issue, false), nil
 }
 
 func (r *request) established(ctx context.Context, d *device) error {

@@ -4,9 +4,11 @@ package verbs
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -20,8 +22,7 @@ import (
 const memlockRemedy = "raise the limit: ulimit -l unlimited in the shell, memlock in /etc/security/limits.conf, " +
 	"LimitMEMLOCK=infinity for a systemd service, or --ulimit memlock=-1 or --cap-add IPC_LOCK for a container"
 
-// Register never asks for relaxed ordering, which would let a packet overtake a
-// write. Package adapter keeps b alive, and the collector does not move the heap.
+// Register relies on package adapter to keep b alive; the collector does not move the heap.
 func (d *device) Register(b []byte, rights adapter.Rights) (adapter.Keys, error) {
 	if uint64(len(b)) > d.attr.MaxMRSize {
 		return adapter.Keys{}, errs.New(errs.ErrRange, "use several smaller regions",
@@ -31,13 +32,20 @@ func (d *device) Register(b []byte, rights adapter.Rights) (adapter.Keys, error)
 	if rights&adapter.RemoteAtomic != 0 && d.atomics() {
 		access |= ibv.AccessRemoteAtomic
 	}
-	// The kernel grants this only for persistent memory.
-	if rights&adapter.RemoteFlush != 0 && d.flushes() {
-		if mr, err := d.pd.RegMR(b, access|ibv.AccessFlushGlobal|ibv.AccessFlushPersistent); err == nil {
-			return adapter.Keys{Local: mr.LKey, Remote: mr.RKey, Persists: true, Handle: mr}, nil
-		}
+	if rights&adapter.Windows != 0 && d.attr.HasWindows() && !d.iwarp {
+		access |= ibv.AccessMWBind
 	}
-	mr, err := d.pd.RegMR(b, access)
+	var mr *ibv.MR
+	err := error(syscall.EFAULT) // what a later kernel would say
+	if rights&adapter.LocalWrite == 0 || rights&adapter.Anonymous != 0 || !pinsFiles() || !memory.WrittenBack(b) {
+		// The kernel grants this only for persistent memory.
+		if flush := access | ibv.AccessFlushGlobal | ibv.AccessFlushPersistent; rights&adapter.RemoteFlush != 0 && d.flushes() {
+			if mr, err = d.pd.RegMR(b, flush); err == nil {
+				return keysOf(mr, flush), nil
+			}
+		}
+		mr, err = d.pd.RegMR(b, access)
+	}
 	if unpinnable(err) && rights&adapter.Lasting != 0 && d.pagesOnDemand() {
 		if d.attr.ODP.RC&ibv.ODPAtomic == 0 {
 			access &^= ibv.AccessRemoteAtomic
@@ -49,8 +57,49 @@ func (d *device) Register(b []byte, rights adapter.Rights) (adapter.Keys, error)
 	if err != nil {
 		return adapter.Keys{}, d.registerError(b, err)
 	}
-	return adapter.Keys{Local: mr.LKey, Remote: mr.RKey, Handle: mr}, nil
+	return keysOf(mr, access), nil
 }
+
+func keysOf(mr *ibv.MR, access ibv.Access) adapter.Keys {
+	k := adapter.Keys{Local: mr.LKey, Remote: mr.RKey, Handle: mr}
+	if access&ibv.AccessRemoteAtomic != 0 {
+		k.Granted |= adapter.RemoteAtomic
+	}
+	if access&ibv.AccessFlushPersistent != 0 {
+		k.Granted |= adapter.RemoteFlush
+	}
+	if access&ibv.AccessMWBind != 0 {
+		k.Granted |= adapter.Windows
+	}
+	return k
+}
+
+// pinsFiles reports whether the kernel pins a writable mapping of an ordinary file, as it does before 6.5.
+// It then takes the pages for clean after their first sync, and so loses what the adapter writes later.
+var pinsFiles = sync.OnceValue(func() bool {
+	var u unix.Utsname
+	_ = unix.Uname(&u) // never fails
+	return before(unix.ByteSliceToString(u.Release[:]), 6, 5)
+})
+
+func before(release string, major, minor int) bool {
+	var a, b int
+	_, _ = fmt.Sscanf(release, "%d.%d", &a, &b) // one that makes no sense counts as old
+	return a < major || a == major && b < minor
+}
+
+// window is an adapter.Window.
+type window struct {
+	*ibv.MW
+	dev *device
+}
+
+func (d *device) NewWindow() (adapter.Window, error) {
+	mw, err := d.pd.AllocMW()
+	return window{mw, d}, err
+}
+
+func (w window) Close() { w.dev.tidy(w.Dealloc()) }
 
 func (d *device) Deregister(k adapter.Keys) { d.tidy(k.Handle.(*ibv.MR).Dereg()) }
 
@@ -60,6 +109,9 @@ func accessFor(rights adapter.Rights, iwarp bool) (access ibv.Access) {
 	}
 	if rights&adapter.RemoteRead != 0 {
 		access |= ibv.AccessRemoteRead
+	}
+	if rights&adapter.Relaxed != 0 {
+		access |= ibv.AccessRelaxedOrdering
 	}
 	// On iWARP the answer to a read is a write by the peer.
 	if rights&adapter.RemoteWrite != 0 || iwarp && rights&adapter.ReadSink != 0 {

@@ -83,7 +83,7 @@ func (d *device) lose() {
 
 func (d *device) loseLocked() {
 	d.gone = removed(d.name)
-	for q := range d.queues {
+	for _, q := range d.queues {
 		q.conn.Fail(d.gone)
 	}
 	d.owner.retire(d)

@@ -17,6 +17,7 @@ import (
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/provider/adapter"
 	"github.com/weft/weft/internal/provider/verbs/ibv"
 )
 
@@ -32,11 +33,12 @@ const (
 type verbs struct {
 	env   provider.Env
 	cm    *manager
+	set   *adapter.Set
+	nets  networkList
 	tasks sync.WaitGroup // what may outlive the call that began it
 
 	mu      sync.Mutex
 	devices []*device // those that are open, even if they have gone
-	home    *device   // where Pin registers
 	closed  bool
 }
 
@@ -48,8 +50,8 @@ func Open(env provider.Env) (provider.Provider, error) {
 	if err := ibv.Load(); err != nil {
 		return nil, errs.New(errors.ErrUnsupported, "", "an adapter is present, but %w", firstOf(err))
 	}
-	p := &verbs{env: env}
-	_, err := p.homeDevice()
+	p := &verbs{env: env, set: adapter.NewSet(env)}
+	_, err := p.firstActive()
 	if err == nil {
 		p.mu.Lock() // the device is already being watched
 		p.cm, err = newManager()
@@ -162,19 +164,15 @@ func (p *verbs) retire(d *device) {
 	if !d.retired {
 		d.retired = true
 		d.users++
-		p.tasks.Go(func() { p.release(d) }) // the caller may be what close waits for
+		p.tasks.Go(func() { // the caller may be what close waits for
+			p.set.Forget(d.Device)
+			p.release(d)
+		})
 	}
 }
 
-// homeDevice returns the first device with an active port, and keeps to it while it lasts.
-func (p *verbs) homeDevice() (*device, error) {
-	p.mu.Lock()
-	home := p.home
-	current := home != nil && !home.retired
-	p.mu.Unlock()
-	if current {
-		return home, nil
-	}
+// firstActive returns the first device that has an active port, by preference one with an IP address.
+func (p *verbs) firstActive() (first *device, _ error) {
 	names, err := p.usable()
 	var states []string
 	for _, name := range names {
@@ -183,36 +181,38 @@ func (p *verbs) homeDevice() (*device, error) {
 			err = cmp.Or(err, openErr)
 			continue
 		}
-		active := false
+		addressed := false
 		for _, port := range d.ports() {
-			active = active || port.State == ibv.PortActive
+			if port.State == ibv.PortActive {
+				first, addressed = cmp.Or(first, d), addressed || len(names) == 1 || len(d.networks(port)) > 0
+			}
 			states = append(states, fmt.Sprintf("%s port %d is %s", name, port.number, stateName(port.State)))
 		}
-		p.release(d)
-		if active {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			p.home = d
+		if p.release(d); addressed {
 			return d, nil
 		}
 	}
-	if err != nil {
+	if first != nil {
+		return first, nil
+	} else if err != nil {
 		return nil, err
 	}
 	return nil, errs.New(nil, portRemedy, "no adapter has an active port: %s", strings.Join(states, ", "))
 }
 
 func (p *verbs) Pin(r *memory.Region) (provider.Target, error) {
-	d, err := p.homeDevice()
-	if err != nil {
-		return provider.Target{}, err
-	}
-	return d.memory.Pin(r)
+	return p.set.Pin(r, func() (*adapter.Device, error) {
+		d, err := p.firstActive()
+		if err != nil {
+			return nil, err
+		}
+		return d.Device, nil
+	})
 }
 
 func (p *verbs) Unpin(r *memory.Region) {
 	for _, d := range p.openDevices() {
-		d.memory.Unpin(r)
+		d.Unpin(r)
 	}
 }
 

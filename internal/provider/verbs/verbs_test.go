@@ -22,7 +22,7 @@ import (
 	"github.com/weft/weft/test/lab"
 )
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	if err != nil {
 		t.Helper()
 		t.Fatal(err)
@@ -63,7 +63,7 @@ func TestEveryFailureIsExplained(t *testing.T) {
 		explained(status, completionError(&ibv.WC{Status: status}, "mlx5_0"))
 	}
 	for kind := range asyncEvents {
-		explained(kind, asyncError(kind, "mlx5_0", 0, false))
+		explained(kind, asyncError(kind, "mlx5_0", false))
 	}
 	to := netip.MustParseAddrPort("192.0.2.2:1")
 	for reason := range int32(40) {
@@ -98,11 +98,10 @@ func TestReadsServedOnIWARP(t *testing.T) {
 		serve, issue, want uint8
 	}{
 		{siwVendor, 0, 4, 0}, {siwVendor, 8, 1, 8}, {siwVendor, 1, 2, 1},
-		{1, 8, 1, 1}, {1, 1, 8, 1}, {1, 0, 4, 4}, {1, 4, 0, 4},
+		{1, 8, 1, 1}, {1, 1, 8, 1}, {1, 0, 4, 4}, {1, 4, 0, 4}, {alibabaVendor, 0, 0, 1},
 	} {
-		d := device{iwarp: true}
-		d.attr.VendorID = c.vendor
-		if got := d.readsServed(event{serve: c.serve, issue: c.issue}); got != c.want {
+		d := device{iwarp: true, quirks: quirksOf(c.vendor, true)}
+		if got := d.readsServed(event{serve: c.serve, issue: c.issue}, true); got != c.want {
 			t.Errorf("%+v: got %d", c, got)
 		}
 	}
@@ -111,11 +110,11 @@ func TestReadsServedOnIWARP(t *testing.T) {
 // siw raises this event when a peer hangs up while its read is being answered.
 func TestAnUnsentAnswerIsALostPeerOnSiw(t *testing.T) {
 	for siw, want := range map[bool]error{true: errs.ErrPeerLost, false: errs.ErrWire} {
-		if err := asyncError(ibv.EventQPReqErr, "dev0", 0, siw); !errors.Is(err, want) {
+		if err := asyncError(ibv.EventQPReqErr, "dev0", siw); !errors.Is(err, want) {
 			t.Errorf("siw %v: %v, want %v", siw, err, want)
 		}
 	}
-	if name := os.Getenv("RDMA_VM_DEV"); name != "" && open(t, testEnv()).home.siw() != (name == "siw0") {
+	if name := os.Getenv("RDMA_VM_DEV"); name != "" && open(t, testEnv()).devices[0].siw != (name == "siw0") {
 		t.Errorf("%s is taken for another driver", name)
 	}
 }
@@ -149,7 +148,7 @@ func TestUnknownDevice(t *testing.T) {
 	needAdapter(t)
 	env := testEnv()
 	env.Device = "none0"
-	name := open(t, testEnv()).home.name
+	name := open(t, testEnv()).devices[0].name
 	if _, err := Open(env); err == nil || !strings.Contains(err.Error(), name) {
 		t.Errorf("Open returned %v, want the choice of %s", err, name)
 	}
@@ -161,7 +160,7 @@ func TestReadOnlyMapping(t *testing.T) {
 	buf, err := syscall.Mmap(-1, 0, 8192, syscall.PROT_READ, syscall.MAP_SHARED|syscall.MAP_ANON)
 	must(t, err)
 	defer func() { must(t, syscall.Munmap(buf)) }()
-	for access, want := range map[memory.Access]bool{memory.Read: true, memory.Write: p.home.pagesOnDemand()} {
+	for access, want := range map[memory.Access]bool{memory.Read: true, memory.Write: p.devices[0].pagesOnDemand()} {
 		r := &memory.Region{Buf: buf, Access: access}
 		if _, err := p.Pin(r); (err == nil) != want {
 			t.Errorf("Pin for %v returned %v", access, err)
@@ -174,7 +173,7 @@ func TestReadOnlyMapping(t *testing.T) {
 func TestPortsThatTCPHasTaken(t *testing.T) {
 	addr := net.JoinHostPort(needAdapter(t), "0")
 	p := open(t, testEnv())
-	if !p.home.iwarp && lab.Driver() != "siw" {
+	if !p.devices[0].iwarp && lab.Driver() != "siw" {
 		t.Skip("only iWARP shares its ports with TCP")
 	}
 	for range 3000 { // about one in ten
@@ -206,7 +205,7 @@ func TestPortsThatTCPHasTaken(t *testing.T) {
 func TestSlowServerSeesOneRequest(t *testing.T) {
 	addr := needAdapter(t)
 	env := testEnv()
-	env.Device = open(t, testEnv()).home.name
+	env.Device = open(t, testEnv()).devices[0].name
 	p := open(t, env)
 	l, err := p.Listen(net.JoinHostPort(addr, "0"), provider.Options{Foreign: true})
 	must(t, err)

@@ -2,6 +2,7 @@ package native
 
 import (
 	"encoding/binary"
+	"errors"
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/memory"
@@ -45,6 +46,24 @@ func (w *Wire) AccessNow(k work.Kind, buf []byte, key uint32, base, off uint64) 
 	return true
 }
 
+// writeWeight is what a write counts for among the bytes that are held to share a doorbell.
+const writeWeight = 512
+
+func (w *Wire) WriteNow(buf []byte, key uint32, base, off uint64) bool {
+	if uint32(w.InTheWay&(wire.Due|wire.Issuing|wire.Ending))|w.Strays.Held.Load() != 0 || w.Wary || len(buf) == 0 {
+		return false
+	}
+	r := w.findRoute(key)
+	if r == nil || r.state != routeDirect || r.base != base || r.relaxed || r.access&memory.Write == 0 || off+uint64(len(buf)) > uint64(r.size) ||
+		!w.Adapter.WriteNow(buf, provider.Target{Addr: r.target.Addr + off, Key: r.target.Key}) {
+		return false
+	}
+	w.Queued, w.Steps, w.Relied = w.Queued+writeWeight, w.Steps+1, w.Sent+1
+	w.lastWrite, w.writeRelied = w.Birth(), w.Relied
+	w.Account.Done[work.Write].Add(len(buf))
+	return true
+}
+
 func (w *Wire) Passes(n int) bool {
 	return w.waiting>>inQueues&(1<<classes-1) == 0 && !w.behindLongReads(n)
 }
@@ -64,8 +83,13 @@ func (w *Wire) stepFresh() (moved bool) {
 	if o := w.notices.First(); o != nil {
 		moved = w.issueNotice(o) || moved
 	}
-	if last := w.Fresh.Empty() && w.notices.Empty() && w.Unfolding == 0; w.wantAck && (last || !moved || w.unackedBytes >= ackBytes) {
-		w.askForAck()
+	if (w.wantAck || w.wantProof) && (w.Fresh.Empty() && w.notices.Empty() && w.Unfolding == 0 || !moved || w.unackedBytes >= ackBytes) {
+		if w.wantProof {
+			w.askForProof()
+		}
+		if w.wantAck {
+			w.askForAck()
+		}
 	}
 	return moved
 }
@@ -126,7 +150,7 @@ func (w *Wire) issue(o *wire.Op) bool {
 // way is route, unless the peer's weft has to do o whatever its region.
 func (w *Wire) way(o *wire.Op) (provider.Target, routeState) {
 	switch {
-	case o.Hosted, o.Tallied, o.Kind.Atomic() && (!w.Limits.Atomics || o.Remote.Access&memory.Write == 0):
+	case o.Hosted, o.Tallied, o.Kind.Atomic() && (!w.Limits.Atomics || w.Adapter == nil && o.Remote.Access&memory.Write == 0):
 	case len(o.Buf) == 0 && !o.Kind.Atomic(): // a queue pair checks no key for an empty transfer
 	case o.Kind == work.Read && o.Off == 0 && w.behindLongReads(len(o.Buf)) && o.Pending == 0:
 	default:
@@ -167,6 +191,10 @@ func (w *Wire) move(o *wire.Op) bool {
 func (w *Wire) movePiece(o *wire.Op, t provider.Target, how routeState) bool {
 	before := o.Off
 	switch {
+	case how == routeDirect && w.Adapter != nil && w.lastRoute.relaxed:
+		if !w.moveRelaxed(o, t) {
+			return false
+		}
 	case how == routeDirect:
 		if !w.PostAccess(o, t) {
 			return w.rehost(o, t)
@@ -180,7 +208,7 @@ func (w *Wire) movePiece(o *wire.Op, t provider.Target, how routeState) bool {
 			w.follow()
 		}
 	}
-	if w.wantAck {
+	if w.wantAck || w.wantProof {
 		w.unackedBytes += o.Off - before
 	}
 	switch o.Stage = wire.Moving; {
@@ -353,6 +381,12 @@ func refused(v memory.Verdict) error {
 		return errs.New(errs.ErrRange, renew, "out of range: the peer's region does not hold these bytes")
 	case memory.Misaligned:
 		return errs.New(errs.ErrRange, "have its owner use memory that starts at a multiple of 8", "the word is not aligned in the peer's memory")
+	case memory.NotAdapter:
+		return errs.New(errors.ErrUnsupported, "connect over that adapter, or have its owner leave the option out",
+			"the region was made with AdapterAtomics, and this connection does not reach the adapter that does them")
+	case memory.Unpinned:
+		return errs.New(errs.ErrMemlock, "see the peer's log",
+			"the region was made with RequireAdapter, and the peer's adapter on this connection will not take it")
 	case memory.Volatile:
 		return work.ErrVolatile
 	case memory.SyncFailed:

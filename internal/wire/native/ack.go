@@ -69,7 +69,10 @@ func (w *Wire) written(o *wire.Op) {
 		w.Finish(o, nil)
 		return
 	}
-	if o.Loose() {
+	if w.provable(o) {
+		w.awaitProof(o)
+		return
+	} else if o.Loose() {
 		w.loose.add(o.Target.Key, w.ackSeq+1, w.acked)
 	}
 	o.MoveTo(&w.unacked, wire.AwaitAck)
@@ -84,7 +87,7 @@ func (w *Wire) gotAck(p *packet.Packet) {
 		return
 	}
 	w.acked, w.peerArrived = w.acked+news, p.W[0]
-	w.WakeIf(w.askedCount || w.Unfolding > 0 || !w.Fresh.Empty() || !w.Messages.Empty() || !w.notices.Empty())
+	w.WakeIf(w.askedCount || w.late.Len() > 0 || w.Unfolding > 0 || !w.Fresh.Empty() || !w.Messages.Empty() || !w.notices.Empty())
 	for o := w.unacked.First(); o != nil && o.Seq <= w.acked; o = w.unacked.First() {
 		if o.Kind == work.WriteNotify && o.Err == nil {
 			w.Relied = max(w.Relied, o.Data) // the number of its notice, which a closing peer throws away

@@ -1,26 +1,19 @@
 package native
 
 import (
-	"errors"
 	"math"
 
-	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/inbox"
-	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/internal/work"
 )
-
-// After a buffer could not be lent, so many long messages come as packets without a try.
-const lendPause = 16
 
 // arriving is the receiver's side of messages.
 type arriving struct {
 	current *inbox.Message // whose head was last begun or added to, until it is whole
 	placing *wire.Op       // what the provider is putting a piece of in place; nil for a head
 	room    []byte         // that place
-	pause   int
 }
 
 // admit checks a message against the peer's credit.
@@ -46,7 +39,7 @@ func (w *Wire) Taken(id uint32) { w.reply(packet.Packet{Type: packet.Taken, ID: 
 
 func (w *Wire) gotStart(p *packet.Packet, payload []byte) {
 	size, head := p.W[0], p.W[1]
-	if w.current != nil && w.revision == 0 || w.Inbox.Partial(p.ID) != nil || size > math.MaxInt || head > size || size == 0 || head == 0 && w.shared == nil {
+	if w.current != nil && w.revision == 0 || w.Inbox.Partial(p.ID) != nil || size > math.MaxInt || head > size || size == 0 || head == 0 && w.shared == nil && !w.bundles {
 		w.abuse("it began a message wrongly")
 		return
 	}
@@ -88,13 +81,24 @@ func (w *Wire) gotHead(n int) {
 
 func (w *Wire) Fetch(m *inbox.Message) {
 	o := w.Transfer(m)
-	w.reply(packet.Packet{Type: packet.Want, Receives: unprepared, ID: m.ID, W: [4]uint64{uint64(o.ID), uint64(o.End)}})
+	if w.Adapter != nil {
+		o.MoveTo(&w.loans, wire.AwaitLoan)
+		w.Wake()
+	} else {
+		w.reply(want(o))
+	}
+}
+
+func want(o *wire.Op) packet.Packet {
+	return packet.Packet{Type: packet.Want, ID: o.Message.ID, W: [4]uint64{uint64(o.ID), uint64(o.End)}}
 }
 
 func (w *Wire) Forget(m *inbox.Message) {
 	o := w.Op(m.Transfer)
-	if o.Direct {
-		w.lender.Hide(o.Target)
+	if w.Adapter != nil {
+		if w.Adapter.Hide(o.ID); w.asking == o {
+			w.asking = nil
+		}
 	}
 	w.Drop(o)
 	w.WakeIf(w.InTheWay&wire.Ending != 0) // closing may have been waiting for it
@@ -105,7 +109,10 @@ func (w *Wire) Movable(m *inbox.Message) bool { return !w.Op(m.Transfer).Direct 
 func (w *Wire) Moved(m *inbox.Message) {
 	o := w.Op(m.Transfer)
 	if o != nil {
-		m.Aim(&o.Vector)
+		if m.Aim(&o.Vector); w.asking == o {
+			w.Adapter.Hide(o.ID)
+			w.asking = nil
+		}
 	}
 	switch {
 	case w.room == nil:
@@ -127,35 +134,13 @@ func (w *Wire) divert(room []byte) {
 	w.Gatherer.Divert(room)
 }
 
-// lend lets the sender write the rest of a long message straight to its receive, if that
-// beats packets.
-func (w *Wire) lend(want *packet.Packet) {
-	o := w.Op(uint32(want.W[0]))
-	if w.lender == nil || o == nil || o.Off != o.Head || o.End-o.Off < max(w.Limits.LendFrom, 1) {
-		return
-	}
-	rest := o.Run(o.Off, o.End)
-	if len(rest) < o.End-o.Off {
-		return
-	} else if w.pause > 0 {
-		w.pause--
-		return
-	}
-	t, err := w.lender.Lend(rest, memory.Write)
-	if o.Direct, o.Target = err == nil, t; o.Direct {
-		want.Flags, want.W[2], want.W[3] = packet.FlagDirect, t.Addr, uint64(t.Key)
-	} else if errors.Is(err, errs.ErrMemlock) {
-		w.pause = lendPause
-	}
-}
-
 // fillRoom returns the transfer or hosted read that the next n bytes belong to.
 func (w *Wire) fillRoom(id uint32, off uint64, n int) *wire.Op {
 	o := w.Op(id)
 	if o != nil && o.Message == nil {
 		off += uint64(o.Head)
 	}
-	if o == nil || o.Message == nil && (o.Kind != work.Read && o.Kind != work.Compute || o.Stage != wire.AwaitResult) || off != uint64(o.Off) || n > o.End-o.Off {
+	if o == nil || o.Message != nil && (o.Direct || o.Stage == wire.AwaitLoan) || o.Message == nil && (o.Kind != work.Read && o.Kind != work.Compute || o.Stage != wire.AwaitResult) || off != uint64(o.Off) || n > o.End-o.Off {
 		w.abuse("it sent data that nothing asked for")
 		return nil
 	}
@@ -180,11 +165,17 @@ func (w *Wire) unreceivable(m *inbox.Message) bool {
 
 func (w *Wire) gotFilled(id uint32) {
 	o := w.Op(id)
-	if o == nil || o.Message == nil || !o.Direct && o.Off < o.End {
+	switch {
+	case o == nil || o.Message == nil || o.Stage == wire.AwaitLoan || o.Stage == wire.AwaitRecall || !o.Direct && o.Off < o.End:
 		w.abuse("it filled a buffer that was not offered")
-		return
+	case !o.Direct:
+		w.gotFill(o, 0)
+	default:
+		if w.unreceivable(o.Message) {
+			w.discarded()
+		}
+		w.recall(o)
 	}
-	w.gotFill(o, o.End-o.Off)
 }
 
 func (w *Wire) gotWithdraw(id uint32) {
@@ -192,6 +183,11 @@ func (w *Wire) gotWithdraw(id uint32) {
 		if w.current == m {
 			w.current = nil
 		}
-		w.Inbox.Withdraw(m)
+		if o := w.Op(m.Transfer); o == nil || o.Message != m || !o.Direct {
+			w.Inbox.Withdraw(m)
+		} else if o.Stage != wire.AwaitRecall {
+			o.Withdrawn = true
+			w.recall(o)
+		}
 	}
 }

@@ -31,7 +31,7 @@ func (w *Wire) Put(tag uint64, b []byte) bool {
 		binary.LittleEndian.PutUint64(p[packet.HeaderSize:], tag)
 	}
 	copy(p[start:], b)
-	if w.QP.Commit(); w.Stream != nil && w.revision > 0 {
+	if w.commit(); w.Stream != nil && w.revision > 0 {
 		w.last.sent, w.last.tag, w.last.size = w.Sent+1, tag, len(p) // Charge follows
 	}
 	return true
@@ -53,7 +53,7 @@ func (w *Wire) PutWhole(e work.Envelope, first []byte, more [][]byte) bool {
 	for _, next := range more {
 		b = b[copy(b, next):]
 	}
-	w.QP.Commit()
+	w.commit()
 	w.Spend(n)
 	return true
 }
@@ -90,6 +90,8 @@ func (w *Wire) announce(o *wire.Op) bool {
 	if o.Head, o.Region = head, w.mappable(o); o.Region != nil {
 		o.Head = o.Len() - len(o.Last())
 		needs = o.Head + inbox.MessageCost
+	} else if w.bundles && o.Len() > w.Info.Eager {
+		o.Head, needs = 0, inbox.MessageCost
 	} else if w.Reserve > 0 && !o.Whole && head > shortHead && w.Credit-needs < w.Reserve {
 		o.Head, needs = shortHead, shortHead+inbox.MessageCost
 	}
@@ -120,7 +122,7 @@ func (w *Wire) announce(o *wire.Op) bool {
 		return false
 	} else {
 		o.Gather(b, 0)
-		w.QP.Commit()
+		w.commit()
 	}
 	w.Credit -= o.Head + inbox.MessageCost
 	o.Stage, o.Off = wire.Moving, n

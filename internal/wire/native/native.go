@@ -62,7 +62,6 @@ type Wire struct {
 
 	shared  provider.Shared
 	granter provider.Granter
-	lender  provider.Lender
 
 	revision     int // the peer's
 	control      queue.Ring[packet.Packet]
@@ -74,6 +73,10 @@ type Wire struct {
 
 	turns
 	runs
+	bundling
+	lending
+	proofs
+	relaxing
 	arriving
 	windowing
 	mapped
@@ -90,7 +93,6 @@ type Wire struct {
 func (w *Wire) Attach(t *handshake.Terms) error {
 	w.Bind(t, w)
 	w.granter, _ = t.QP.(provider.Granter)
-	w.lender, _ = t.QP.(provider.Lender)
 	if w.shared, _ = t.QP.(provider.Shared); w.shared != nil {
 		w.Ring = w.shared.Ring()
 	}
@@ -105,6 +107,7 @@ func (w *Wire) Attach(t *handshake.Terms) error {
 	if w.window, w.base, w.far = t.PeerWindow, t.PeerWindow, t.Far && w.Stream != nil && w.revision > 0; w.far {
 		w.Inbox.Far(w.Widest)
 	}
+	w.bundles = w.Adapter != nil && w.revision > 0
 	w.slots, w.countSlots = t.PeerReceives, t.PeerReceives > 0
 	for o := range w.All() {
 		w.recheck(o)
@@ -208,8 +211,14 @@ func (w *Wire) End(cause error) {
 		w.tell.Stop()
 	}
 	w.Strays.Leave(w.unsettled())
+	for o := range w.All() {
+		if o.Stage == wire.AwaitRecall {
+			w.recalled(o)
+		}
+	}
 	w.Port.End(cause)
 	w.routing, w.mapped, w.turns, w.current, w.room = routing{}, mapped{}, turns{}, nil, nil
+	w.lending, w.relaxing = lending{}, relaxing{}
 	w.control, w.runs, w.naming = queue.Ring[packet.Packet]{}, runs{}, naming{}
 }
 

@@ -48,25 +48,34 @@ func (w *Wire) Progress() (provider.Activity, error) {
 	return w.Proceed(did, nil)
 }
 
-// count does the accounting for any packet.
+// count does the accounting for any packet. One that follows another in a bundle has taken no receive.
 func (w *Wire) count(p *packet.Packet) {
-	if w.Limits.Receives > 0 {
+	if w.Limits.Receives > 0 && !w.unbundling {
 		if w.owedReceives++; w.receivesDue() {
 			w.Freed()
 		}
 	}
 	if p.Receives > 0 {
 		w.WakeIf(w.slots <= 1)
-		w.slots = min(w.slots+int(p.Receives), handshake.MaxReceives)
+		w.slots = min(w.slots+int(p.Receives&^packet.Bundled), handshake.MaxReceives)
 	}
 }
 
 func (w *Wire) Packet(b []byte) bool {
+	if w.bundles && packet.IsBundle(b) {
+		w.gotBundle(b)
+	} else {
+		w.gotPacket(b)
+	}
+	return !w.behind && w.More()
+}
+
+func (w *Wire) gotPacket(b []byte) {
 	var p packet.Packet
 	payload, ok := p.Parse(b)
 	if !ok {
 		w.abuse("it sent a packet that is too short")
-		return false
+		return
 	}
 	switch w.count(&p); {
 	case p.Type != packet.Message && p.Type != packet.Tagged:
@@ -83,7 +92,6 @@ func (w *Wire) Packet(b []byte) bool {
 		}
 		w.Arrived++
 	}
-	return !w.behind && w.More()
 }
 
 func (w *Wire) dispatch(p *packet.Packet, payload []byte) {
@@ -144,7 +152,7 @@ func (w *Wire) dispatch(p *packet.Packet, payload []byte) {
 	case packet.Result:
 		w.gotResult(p)
 	case packet.Lookup:
-		w.reply(packet.Packet{Type: packet.Grant, Receives: unprepared, ID: p.ID, W: p.W})
+		w.gotLookup(p)
 	case packet.Grant:
 		w.gotGrant(p)
 	case packet.Revoke:
@@ -213,7 +221,14 @@ func (w *Wire) Placed() bool {
 }
 
 func (w *Wire) Done(id uint32, err error) {
-	if o := w.Op(id); err != nil && o != nil && o.Kind == work.Send {
+	switch o := w.Op(id); {
+	case id == wire.NoOp:
+		w.proved()
+	case o == nil:
+	case o.Stage == wire.AwaitRecall:
+		w.recalled(o)
+		return
+	case err != nil && o.Kind == work.Send:
 		w.Break(err) // its receiver would take a message with a hole in it
 	}
 	w.Port.Done(id, err)

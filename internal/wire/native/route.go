@@ -2,6 +2,7 @@ package native
 
 import (
 	"math"
+	"slices"
 
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/packet"
@@ -21,7 +22,8 @@ type routing struct {
 	routes    map[uint32]*route
 	lastRoute *route
 	granted   map[*memory.Region]struct{}
-	revoking  map[uint32]int // how many Revoked are awaited
+	lookups   []packet.Packet // the peer's, for regions that are being pinned
+	revoking  map[uint32]int  // how many Revoked are awaited
 }
 
 type routeState uint8
@@ -38,6 +40,8 @@ type route struct {
 	state    routeState
 	attached bool
 	readOnly bool // its mapping is, so all else is hosted
+	atomics  bool // its adapter does them
+	relaxed  bool
 	verdict  memory.Verdict
 	access   memory.Access
 	flush    work.FlushMethod
@@ -88,7 +92,7 @@ func (w *Wire) route(o *wire.Op) (provider.Target, routeState) {
 		o.Err = refused(memory.NoRight)
 	case off > uint64(r.size) || n > uint64(r.size)-off:
 		o.Err = refused(memory.OutOfBounds)
-	case r.readOnly && o.Kind != work.Read:
+	case r.readOnly && o.Kind != work.Read, o.Kind.Atomic() && w.Adapter != nil && !r.atomics:
 		return provider.Target{}, routeHosted
 	default:
 		return provider.Target{Addr: r.target.Addr + off, Key: r.target.Key}, r.state
@@ -122,6 +126,32 @@ func (w *Wire) dropRoute(key uint32) {
 	w.lastRoute = nil
 }
 
+func (w *Wire) gotLookup(p *packet.Packet) {
+	if answer := (packet.Packet{Type: packet.Grant, Receives: unprepared, ID: p.ID, W: p.W}); w.Adapter == nil {
+		w.reply(answer)
+	} else if w.lookups = append(w.lookups, answer); len(w.lookups) > maxRoutes {
+		w.abuse("it asks for too many regions at once")
+	}
+	w.Wake()
+}
+
+// stepLookups answers those whose region the adapter has taken, or will not. That can take seconds.
+func (w *Wire) stepLookups() (moved bool) {
+	if len(w.lookups) == 0 {
+		return false
+	}
+	w.lookups = slices.DeleteFunc(w.lookups, func(p packet.Packet) bool {
+		if r, v := w.Region(p.ID); v == memory.OK && r.Base == p.W[0] && w.Adapter.Pinning(r) {
+			w.NoRoom = true
+			return false
+		}
+		w.reply(p)
+		moved = true
+		return true
+	})
+	return moved
+}
+
 // grant fills in the answer to a lookup.
 func (w *Wire) grant(p *packet.Packet) {
 	r, v := w.Region(p.ID)
@@ -132,25 +162,31 @@ func (w *Wire) grant(p *packet.Packet) {
 		return
 	}
 	p.W[0], p.W[1] = uint64(r.Access)<<8, uint64(len(r.Buf))
-	if w.granter == nil || r.Hosted || len(r.Buf) == 0 || r.Access&(memory.Read|memory.Write) == 0 {
+	if w.granter == nil || r.Hosted || len(r.Buf) == 0 || r.Access&(memory.Read|memory.Write) == 0 && !r.AdapterAtomics ||
+		r.Relaxed && w.Adapter != nil && w.revision == 0 {
 		return
 	}
 	if t, ok := w.granter.Grant(r); ok {
-		p.Flags, p.W[2], p.W[3] = packet.FlagDirect|w.flushFlags(r), t.Addr, uint64(t.Key)
+		p.Flags, p.W[2], p.W[3] = packet.FlagDirect|w.offers(r), t.Addr, uint64(t.Key)
 		queue.Put(&w.granted, r, struct{}{})
+	} else if r.Required && w.Adapter != nil {
+		p.W = [4]uint64{uint64(memory.Unpinned)}
 	}
 }
 
-// flushFlags tells a peer how its adapter can flush r by itself.
-func (w *Wire) flushFlags(r *memory.Region) (flags uint8) {
-	if !r.DirectWrite || r.Access&memory.Flush == 0 || w.Info.Device == "" {
+// offers tells a peer what its adapter can do with r by itself.
+func (w *Wire) offers(r *memory.Region) (flags uint8) {
+	if w.Adapter == nil {
 		return 0
 	}
-	if r.Access&memory.Read != 0 {
-		flags |= packet.FlagReadFlushes
-	}
-	if p, ok := w.granter.(provider.Persister); ok && p.Persists(r) {
-		flags |= packet.FlagPersists
+	offers := w.Adapter.Offers(r)
+	for flag, on := range map[uint8]bool{
+		packet.FlagAtomics: offers.Atomics, packet.FlagRelaxed: r.Relaxed, packet.FlagPersists: offers.Persists,
+		packet.FlagReadFlushes: r.DirectWrite && r.Access&(memory.Flush|memory.Read) == memory.Flush|memory.Read,
+	} {
+		if on {
+			flags |= flag
+		}
 	}
 	return flags
 }
@@ -163,6 +199,7 @@ func (w *Wire) gotGrant(p *packet.Packet) {
 	}
 	r.verdict, r.access, r.size = memory.Verdict(p.W[0]), memory.Access(p.W[0]>>8), int64(p.W[1])
 	r.target = provider.Target{Addr: p.W[2], Key: uint32(p.W[3])}
+	r.atomics, r.relaxed = p.Flags&packet.FlagAtomics != 0, p.Flags&packet.FlagRelaxed != 0
 	switch w.Wake(); {
 	case r.verdict != memory.OK:
 		r.state = routeRefused

@@ -46,8 +46,12 @@ func (w *Wire) gotRun(p *packet.Packet, payload []byte) {
 		return
 	}
 	w.gotBare(p.W[0], payload[:p.ID])
-	w.unread = packet.Run{Rest: payload[p.ID:], Tag: p.W[0]}
-	if w.goOn() {
+	w.readOn(packet.Run{Rest: payload[p.ID:], Tag: p.W[0]})
+}
+
+// readOn delivers as much of the rest of a run or a bundle as the poll allows, and keeps what is left.
+func (w *Wire) readOn(rest packet.Run) {
+	if w.unread = rest; w.goOn() {
 		w.readRun()
 	}
 	w.spare = append(w.spare[:0], w.unread.Rest...)
@@ -57,11 +61,16 @@ func (w *Wire) gotRun(p *packet.Packet, payload []byte) {
 // readRun delivers at least one of the unread messages, if there are any, and reports whether the poll may go on.
 func (w *Wire) readRun() (more bool) {
 	for more = true; more && len(w.unread.Rest) > 0; more = w.goOn() {
-		if b, ok := w.unread.Next(); ok {
-			w.gotBare(w.unread.Tag, b)
-		} else {
+		switch b, ok := w.unread.Next(); {
+		case !ok:
 			w.unread.Rest = nil
 			w.abuse("it sent a run of messages whose last is cut short")
+		case w.bundles:
+			w.unbundling = true
+			w.gotPacket(b)
+			w.unbundling = false
+		default:
+			w.gotBare(w.unread.Tag, b)
 		}
 	}
 	return more

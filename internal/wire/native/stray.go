@@ -102,6 +102,7 @@ func (w *Wire) GivenUp() {
 		w.Source.Drain()
 		w.Link.Fail(errGivenUp)
 	})
+	<-w.Link.Gone()
 }
 
 // locked takes the lock, and unless the connection has ended calls f and sends what that leaves.

@@ -19,6 +19,11 @@ const (
 // reserve returns room for a packet, or nil if the provider or the peer has none. The
 // peer's last keep receives are not to be used.
 func (w *Wire) reserve(n, keep int) []byte {
+	if w.bundles {
+		if b := w.bundle(n); b != nil {
+			return b
+		}
+	}
 	if w.countSlots && w.slots <= keep {
 		return nil
 	}
@@ -27,19 +32,25 @@ func (w *Wire) reserve(n, keep int) []byte {
 		w.NoRoom = true
 		return nil
 	}
-	w.slots--
-	w.Queued += n
+	w.slots, w.Queued, w.bundled, w.sealed = w.slots-1, w.Queued+n, 0, false
 	return b
+}
+
+// commit follows reserve.
+func (w *Wire) commit() {
+	if w.bundled == 0 {
+		w.QP.Commit()
+	}
 }
 
 // returnReceives hands over the credit for the packets delivered lately.
 func (w *Wire) returnReceives() uint16 {
-	n := min(w.owedReceives, 0xffff)
+	n := min(w.owedReceives, packet.Bundled-1)
 	w.owedReceives -= n
 	return uint16(n)
 }
 
-// begin starts a packet with room for n bytes of payload, which it returns; Commit follows.
+// begin starts a packet with room for n bytes of payload, which it returns; commit follows.
 // The peer's last receive is kept for a Credit that returns enough for the peer to answer.
 func (w *Wire) begin(p *packet.Packet, n int) ([]byte, bool) {
 	keep := 1
@@ -66,7 +77,7 @@ func (w *Wire) emit(p *packet.Packet, payload []byte) bool {
 	} else {
 		copy(b, payload)
 	}
-	w.QP.Commit()
+	w.commit()
 	return true
 }
 
@@ -81,7 +92,7 @@ func (w *Wire) emitPiece(p *packet.Packet, o *wire.Op, end int) bool {
 			return false
 		}
 		o.Gather(b, o.Off)
-		w.QP.Commit()
+		w.commit()
 		o.Off = end
 	case w.Gatherer == nil || len(piece) < minGather:
 		if !w.emit(p, piece) {
@@ -134,8 +145,6 @@ func (w *Wire) prepare(p *packet.Packet) {
 		return
 	}
 	switch p.Receives = 0; p.Type {
-	case packet.Want:
-		w.lend(p)
 	case packet.Grant:
 		w.grant(p)
 	case packet.Named:

@@ -50,8 +50,15 @@ func (w *Wire) Step() (moved bool) {
 	if w.sweep {
 		w.sweepSends()
 	}
+	if w.Adapter != nil {
+		moved = w.stepLoans()
+		moved = w.stepLookups() || moved
+	}
+	// What needs no packet goes on while the peer has no receives, since its weft may not be running.
 	if !w.sendControl() {
-		return false
+		if w.sealed = true; w.Adapter == nil || !w.countSlots || w.slots > 1 {
+			return false
+		}
 	}
 	first := w.first
 	for todo := bits.RotateLeft16(w.waiting|1<<freshQueue|1<<messageQueue, -first); todo != 0; todo &= todo - 1 {

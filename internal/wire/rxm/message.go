@@ -49,6 +49,8 @@ func (w *Wire) stepMessage() bool {
 		o.Flatten()
 		if _, err := w.lend(o, o.Buf, memory.Read); err == nil {
 			o.Stage, o.Wanted = wire.Moving, true
+		} else if later(err) {
+			return false
 		} else if o.Len() > maxSegmented {
 			w.Finish(o, err)
 			return true

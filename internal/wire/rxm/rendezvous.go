@@ -26,6 +26,7 @@ type rendezvous struct {
 	targeted  map[uint64]*wire.Op // those that the peer is to write, by its id
 	loans     map[uint32]loan     // by operation
 	lent      *memory.Table       // the loans, if the provider takes software keys
+	bounce    []byte              // that is being lent for the first of matched
 	fetching  int                 // receives whose rendezvous is under way
 	fetched   bool                // one has succeeded
 	writes    bool                // the peer is to write its long messages, and not have them read
@@ -53,8 +54,9 @@ type loan struct {
 
 func (w *Wire) lend(o *wire.Op, buf []byte, access memory.Access) (n loan, err error) {
 	var t provider.Target
-	if lender, ok := w.QP.(provider.Lender); ok {
-		if t, err = lender.Lend(buf, access); err != nil {
+	if w.Adapter != nil {
+		if t, err = w.Adapter.Lend(o.ID, buf, access); err != nil {
+			w.NoRoom = w.NoRoom || later(err)
 			return n, err
 		}
 	} else {
@@ -65,6 +67,9 @@ func (w *Wire) lend(o *wire.Op, buf []byte, access memory.Access) (n loan, err e
 	queue.Put(&w.loans, o.ID, n)
 	return n, nil
 }
+
+// later reports whether a loan is to be asked for again.
+func later(err error) bool { return err == provider.ErrLater } //nolint:errorlint // this very value
 
 // newRegion returns a region that only this connection's peer can name.
 func (w *Wire) newRegion(buf []byte, access memory.Access) *memory.Region {
@@ -97,7 +102,7 @@ func (w *Wire) recall(o *wire.Op) {
 	if n.region != nil {
 		w.lent.Remove(n.region)
 	} else {
-		w.QP.(provider.Lender).Hide(provider.Target{Addr: n.buffer.Addr, Key: uint32(n.buffer.Key)})
+		w.Adapter.Hide(o.ID)
 	}
 	o.Scatter(0, n.bounce)
 }
@@ -179,14 +184,15 @@ func (w *Wire) startFetch() bool {
 	if o == nil || w.replies.Len() >= maxReplies {
 		return false
 	}
-	o.Node.Remove()
 	f := w.offers[o.Message.ID]
-	w.fetching++
-	if !w.writes {
+	if !w.writes && o.Stage != wire.AwaitLoan {
 		w.startTransfer(o, f.list)
 	} else if w.targeted[f.id] != nil {
 		w.abuse("it gave two messages one id")
-	} else if target, err := w.lendReceive(o); err != nil {
+	} else if target, err := w.lendReceive(o); later(err) {
+		o.Stage = wire.AwaitLoan
+		return false
+	} else if err != nil {
 		o.Message.Blame(err) // the fault is this side's, so even a receive from anyone hears of it
 		w.Break(err)
 	} else {
@@ -194,21 +200,25 @@ func (w *Wire) startFetch() bool {
 		p := w.reply(libfabric.WriteTarget, f.id)
 		p.header.Size, p.target = libfabric.ListSize, target
 	}
+	o.MoveTo(nil, wire.Moving)
+	w.fetching, w.bounce = w.fetching+1, nil
 	return true
 }
 
 // lendReceive lends as much of o's buffer as its message fills. If that is nothing, is in
 // several slices or must be kept from the adapter, it lends another.
 func (w *Wire) lendReceive(o *wire.Op) (libfabric.Buffer, error) {
-	if b := o.Run(0, o.End); o.End > 0 && len(b) == o.End {
-		if n, err := w.lend(o, b, memory.Write); err == nil || errors.Is(err, errs.ErrMemlock) {
+	if b := o.Run(0, o.End); w.bounce == nil && o.End > 0 && len(b) == o.End {
+		if n, err := w.lend(o, b, memory.Write); err == nil || later(err) || errors.Is(err, errs.ErrMemlock) {
 			return n.buffer, err
 		}
 	}
-	bounce := make([]byte, max(o.End, 1))
-	n, err := w.lend(o, bounce, memory.Write)
+	if w.bounce == nil {
+		w.bounce = make([]byte, max(o.End, 1))
+	}
+	n, err := w.lend(o, w.bounce, memory.Write)
 	if err == nil {
-		n.bounce = bounce
+		n.bounce = w.bounce
 		w.loans[o.ID] = n
 	}
 	return n.buffer, err

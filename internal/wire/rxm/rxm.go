@@ -75,6 +75,14 @@ func (w *Wire) Attach(t *handshake.Terms) error {
 
 func (w *Wire) Check(r work.Request) error { return w.CheckKind(&r) }
 
+// Withdraw also ends the loan that a message may be waiting for.
+func (w *Wire) Withdraw(o *wire.Op, cause error) bool {
+	if o.Stage == wire.Queued && w.Adapter != nil {
+		w.Adapter.Hide(o.ID)
+	}
+	return w.Port.Withdraw(o, cause)
+}
+
 func (w *Wire) Packet(b []byte) bool {
 	if w.HungUp {
 		return true

@@ -61,9 +61,9 @@ func (a *Adapter) CreateMemoryRegion(file windows.Handle) (r *MemoryRegion, s St
 	return r, s
 }
 
-// CreateQueuePair makes one whose requests have one SGE, and all complete on cq.
-func (a *Adapter) CreateQueuePair(cq *CompletionQueue, receives, sends, inline int) (qp *QueuePair, s Status) {
-	s = status(syscall.SyscallN(a.slots[10], a.this(), uintptr(unsafe.Pointer(&iidQueuePair)), cq.this(), cq.this(), 0,
+// CreateQueuePair makes one whose requests have one SGE, and all complete on cq with the context given.
+func (a *Adapter) CreateQueuePair(cq *CompletionQueue, context uintptr, receives, sends, inline int) (qp *QueuePair, s Status) {
+	s = status(syscall.SyscallN(a.slots[10], a.this(), uintptr(unsafe.Pointer(&iidQueuePair)), cq.this(), cq.this(), context,
 		uintptr(receives), uintptr(sends), 1, 1, uintptr(inline), uintptr(unsafe.Pointer(&qp))))
 	return qp, s
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"go/ast"
 	"go/build"
+	"go/constant"
 	"go/parser"
 	"go/token"
 	"go/types"
@@ -103,7 +104,7 @@ func abiChecks(t *testing.T, arch, except string) (checks []string) {
 			case *ast.ValueSpec:
 				for _, name := range n.Names {
 					c, ok := pkg.Scope().Lookup(name.Name).(*types.Const)
-					if !ok {
+					if !ok || c.Val().Kind() == constant.Bool { // a Crossing
 						continue
 					}
 					inC := strings.TrimSpace(n.Comment.Text())

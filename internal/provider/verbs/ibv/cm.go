@@ -135,6 +135,15 @@ func (id *ID) InitQPAttr(state QPState) (attr QPAttr, mask QPAttrMask, err error
 	return attr, mask, err
 }
 
+// OfferECE is rdma_set_local_ece, for Connect or Accept to carry.
+func (id *ID) OfferECE(ece ECE) error { return cmSetLocalECE.do(ptr(id), ptr(&ece)) }
+
+// PeerECE is rdma_get_remote_ece. Its Vendor is 0 if the peer has offered none.
+func (id *ID) PeerECE() (ece ECE, err error) {
+	err = cmGetRemoteECE.do(ptr(id), ptr(&ece))
+	return ece, err
+}
+
 // Connect is rdma_connect. InfiniBand and RoCE carry 56 bytes of private data.
 func (id *ID) Connect(param ConnParam, private []byte) error {
 	return id.offer(cmConnect, param, private)

@@ -87,6 +87,7 @@ const (
 	AccessRemoteWrite     Access = 1 << 1  // IBV_ACCESS_REMOTE_WRITE
 	AccessRemoteRead      Access = 1 << 2  // IBV_ACCESS_REMOTE_READ
 	AccessRemoteAtomic    Access = 1 << 3  // IBV_ACCESS_REMOTE_ATOMIC
+	AccessMWBind          Access = 1 << 4  // IBV_ACCESS_MW_BIND
 	AccessOnDemand        Access = 1 << 6  // IBV_ACCESS_ON_DEMAND
 	AccessRelaxedOrdering Access = 1 << 20 // IBV_ACCESS_RELAXED_ORDERING
 )
@@ -182,6 +183,8 @@ const (
 	WRRDMARead          WROpcode = 4 // IBV_WR_RDMA_READ
 	WRAtomicCmpAndSwp   WROpcode = 5 // IBV_WR_ATOMIC_CMP_AND_SWP
 	WRAtomicFetchAndAdd WROpcode = 6 // IBV_WR_ATOMIC_FETCH_AND_ADD
+	WRLocalInv          WROpcode = 7 // IBV_WR_LOCAL_INV
+	WRBindMW            WROpcode = 8 // IBV_WR_BIND_MW
 )
 
 // SendFlags is the set of options of a SendWR.
@@ -299,7 +302,9 @@ const (
 )
 
 const (
-	optionLevelID = 0  // RDMA_OPTION_ID
-	afInet        = 2  // AF_INET
-	afInet6       = 10 // AF_INET6
+	mwType2       = 2       // IBV_MW_TYPE_2
+	capWindow2B   = 1 << 24 // IBV_DEVICE_MEM_WINDOW_TYPE_2B
+	optionLevelID = 0       // RDMA_OPTION_ID
+	afInet        = 2       // AF_INET
+	afInet6       = 10      // AF_INET6
 )

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"unsafe"
@@ -100,6 +101,22 @@ func (c *Context) QueryGID(port uint8, index int) (entry GIDEntry, err error) {
 	return entry, err
 }
 
+// GIDs returns the rows in use of a port's GID table, which has so many. All tables together have at most total.
+func (c *Context) GIDs(port uint8, rows, total int) (used []GIDEntry) {
+	if all := make([]GIDEntry, total); queryGIDTable.addr != 0 && total > 0 {
+		n, _ := invoke(queryGIDTable.addr, ptr(c), ptr(&all[0]), num(total), num(0), num(unsafe.Sizeof(all[0])))
+		if int(n) >= 0 && int(n) <= total {
+			return slices.DeleteFunc(all[:n], func(e GIDEntry) bool { return e.Port != uint32(port) })
+		}
+	}
+	for i := range rows {
+		if entry, err := c.QueryGID(port, i); err == nil {
+			used = append(used, entry)
+		}
+	}
+	return used
+}
+
 // errNoData is Linux's ENODATA, which package syscall lacks on some systems.
 const errNoData syscall.Errno = 61 // ENODATA
 
@@ -156,6 +173,14 @@ func (e *AsyncEvent) QP() *QP {
 func (e *AsyncEvent) CQ() *CQ {
 	if e.Type == EventCQErr {
 		return foreign[CQ](e.element)
+	}
+	return nil
+}
+
+// SRQ returns the shared receive queue that has failed, or nil.
+func (e *AsyncEvent) SRQ() *SRQ {
+	if e.Type == EventSRQErr {
+		return foreign[SRQ](e.element)
 	}
 	return nil
 }

@@ -2,7 +2,7 @@
 // only package that knows their ABI. It builds everywhere, and works on Linux
 // for amd64 and arm64.
 //
-// Call [Load] first. A pointer to a Device, Context, PD, MR, CompChannel, CQ, QP,
+// Call [Load] first. A pointer to a Device, Context, PD, MR, MW, CompChannel, CQ, SRQ, QP,
 // EventChannel, ID or CMEvent points at the library's own memory: read its
 // fields, never copy it, and do not touch it during or after the call that
 // destroys it. The rules of the manual pages hold for everything else.

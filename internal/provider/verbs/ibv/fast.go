@@ -1,15 +1,32 @@
 package ibv
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"syscall"
 	"unsafe"
 )
 
-// A fastFrame is one crossing into the driver: post(qp, wr, &bad), then
-// poll(cq, n, wc). A function that is 0 is left out.
+// A Crossing is a way to call the driver's fast path.
+type Crossing bool
+
+const (
+	// Announced tells Go's scheduler, as cgo does, so the call may block.
+	Announced Crossing = false
+	// Quick does not. That takes a fraction of the time, and leaves the runtime's monitor thread
+	// asleep, but the collector has to wait for the call.
+	Quick Crossing = true
+)
+
+func (c Crossing) do(f *fastFrame) {
+	if c == Quick {
+		quickcall(fastTrampoline, unsafe.Pointer(f))
+	} else {
+		cross(fastTrampoline, unsafe.Pointer(f))
+	}
+}
+
+// A fastFrame is one crossing into the driver: post(qp, wr, &bad) or poll(cq, n, wc), whichever is not 0.
 type fastFrame struct {
 	post       uintptr
 	qp, wr     unsafe.Pointer
@@ -27,12 +44,12 @@ type fastFrame struct {
 // On failure bad is the first request that was not queued, and ENOMEM means that
 // the queue is full. An error with a nil bad means that the driver did not say,
 // as when it queued them all and could not tell the kernel: give up the queue pair.
-func (qp *QP) PostSend(wr *SendWR) (bad *SendWR, err error) {
+func (qp *QP) PostSend(how Crossing, wr *SendWR) (bad *SendWR, err error) {
 	if wr == nil {
 		return nil, nil
 	}
 	f := fastFrame{post: qp.Context.ops.postSend, qp: unsafe.Pointer(qp), wr: unsafe.Pointer(wr)}
-	cross(fastTrampoline, unsafe.Pointer(&f))
+	how.do(&f)
 	if f.postResult == 0 {
 		return nil, nil
 	}
@@ -44,37 +61,28 @@ func (qp *QP) PostSend(wr *SendWR) (bad *SendWR, err error) {
 }
 
 // PostRecv is PostSend for receives.
-func (qp *QP) PostRecv(wr *RecvWR) (bad *RecvWR, err error) {
+func (qp *QP) PostRecv(how Crossing, wr *RecvWR) (bad *RecvWR, err error) {
 	if wr == nil {
 		return nil, nil
 	}
 	f := fastFrame{post: qp.Context.ops.postRecv, qp: unsafe.Pointer(qp), wr: unsafe.Pointer(wr)}
-	cross(fastTrampoline, unsafe.Pointer(&f))
+	how.do(&f)
 	return f.received(wr)
 }
 
 // Poll moves up to len(wc) completions into wc, in one crossing and without
 // allocating, and returns how many.
-func (cq *CQ) Poll(wc []WC) (int, error) {
+func (cq *CQ) Poll(how Crossing, wc []WC) (int, error) {
 	f := fastFrame{poll: cq.Context.ops.pollCQ, cq: unsafe.Pointer(cq), wc: unsafe.Pointer(unsafe.SliceData(wc)), n: room(wc)}
-	cross(fastTrampoline, unsafe.Pointer(&f))
+	how.do(&f)
 	return f.polled()
 }
 
-// PostRecvAndPoll is PostRecv and then cq.Poll in one crossing; wr may be nil. It
-// polls even if the post fails, so the n completions count whatever err is.
-func (qp *QP) PostRecvAndPoll(wr *RecvWR, cq *CQ, wc []WC) (n int, bad *RecvWR, err error) {
-	f := fastFrame{poll: cq.Context.ops.pollCQ, cq: unsafe.Pointer(cq), wc: unsafe.Pointer(unsafe.SliceData(wc)), n: room(wc)}
-	if wr != nil {
-		f.post, f.qp, f.wr = qp.Context.ops.postRecv, unsafe.Pointer(qp), unsafe.Pointer(wr)
-	}
-	cross(fastTrampoline, unsafe.Pointer(&f))
-	bad, err = f.received(wr)
-	n, pollErr := f.polled()
-	if pollErr != nil {
-		err = errors.Join(err, pollErr)
-	}
-	return n, bad, err
+// PostRecv is QP.PostRecv.
+func (srq *SRQ) PostRecv(how Crossing, wr *RecvWR) (bad *RecvWR, err error) {
+	f := fastFrame{post: srq.Context.ops.postSRQRecv, qp: unsafe.Pointer(srq), wr: unsafe.Pointer(wr)}
+	how.do(&f)
+	return f.received(wr)
 }
 
 // ReqNotify asks for one event on the queue's channel when the next completion
@@ -84,7 +92,7 @@ func (cq *CQ) ReqNotify(solicitedOnly bool) error {
 	if solicitedOnly {
 		f.n = 1
 	}
-	cross(fastTrampoline, unsafe.Pointer(&f))
+	Announced.do(&f)
 	if f.pollResult != 0 {
 		return failure("ibv_req_notify_cq", errnoOf(f.pollResult, 0))
 	}

@@ -19,6 +19,8 @@ const (
 const (
 	initWithPD      = 1 << 0  // IBV_QP_INIT_ATTR_PD
 	initWithSendOps = 1 << 6  // IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
+	sendOpUnbind    = 1 << 7  // IBV_QP_EX_WITH_LOCAL_INV
+	sendOpBind      = 1 << 8  // IBV_QP_EX_WITH_BIND_MW
 	sendOpFlush     = 1 << 11 // IBV_QP_EX_WITH_FLUSH
 	flushPersistent = 1 << 1  // IBV_FLUSH_PERSISTENT
 	flushRange      = 0       // IBV_FLUSH_RANGE
@@ -29,12 +31,12 @@ type qpInitAttrEx struct {
 	tag     uintptr            `c:"qp_context"`
 	sendCQ  *CQ                `c:"send_cq"`
 	recvCQ  *CQ                `c:"recv_cq"`
-	_       uintptr
-	cap     QPCap  `c:"cap"`
-	typ     QPType `c:"qp_type"`
-	sigAll  int32  `c:"sq_sig_all"`
-	mask    uint32 `c:"comp_mask"`
-	pd      *PD    `c:"pd"`
+	srq     *SRQ               `c:"srq"`
+	cap     QPCap              `c:"cap"`
+	typ     QPType             `c:"qp_type"`
+	sigAll  int32              `c:"sq_sig_all"`
+	mask    uint32             `c:"comp_mask"`
+	pd      *PD                `c:"pd"`
 	_       [7]uint64
 	sendOps uint64 `c:"send_ops_flags"`
 }
@@ -58,16 +60,19 @@ func (a *DeviceAttrEx) Flushes() bool {
 	return a.CapFlagsEx&(global|persistent) == global|persistent
 }
 
-// CreateFlushingQP is CreateQP for a queue pair that can also flush. It fails if the
+// CreateFlushingQP is CreateQP for a queue pair that can also flush, and if asked bind windows. It fails if the
 // driver's library cannot.
-func (pd *PD) CreateFlushingQP(attr *QPInitAttr) (*QP, *Flusher, error) {
+func (pd *PD) CreateFlushingQP(attr *QPInitAttr, windows bool) (*QP, *Flusher, error) {
 	const name = "ibv_create_qp_ex"
 	fn := pd.Context.extension(unsafe.Offsetof(extendedContext{}.createQPEx))
 	if fn == 0 || qpToQPEx.addr == 0 {
 		return nil, nil, failure(name, syscall.EOPNOTSUPP)
 	}
-	ex := qpInitAttrEx{tag: attr.Tag, sendCQ: attr.SendCQ, recvCQ: attr.RecvCQ, cap: attr.Cap, typ: attr.Type, sigAll: attr.SQSigAll,
+	ex := qpInitAttrEx{tag: attr.Tag, sendCQ: attr.SendCQ, recvCQ: attr.RecvCQ, srq: attr.SRQ, cap: attr.Cap, typ: attr.Type, sigAll: attr.SQSigAll,
 		mask: initWithPD | initWithSendOps, pd: pd, sendOps: sendOpFlush}
+	if windows {
+		ex.sendOps |= sendOpUnbind | sendOpBind
+	}
 	result, errno := invoke(fn, ptr(pd.Context), ptr(&ex))
 	if result == 0 {
 		return nil, nil, failure(name, errnoOf(-1, errno))

@@ -24,10 +24,16 @@ type Device struct {
 // contextOps holds the driver's fast path, which the library does not export.
 type contextOps struct {
 	_           structs.HostLayout `c:"struct ibv_context_ops"`
-	_           [11]uintptr
+	_           [7]uintptr
+	allocMW     uintptr `c:"alloc_mw"`
+	_           uintptr
+	deallocMW   uintptr `c:"dealloc_mw"`
+	_           uintptr
 	pollCQ      uintptr `c:"poll_cq"`
 	reqNotifyCQ uintptr `c:"req_notify_cq"`
-	_           [12]uintptr
+	_           [7]uintptr
+	postSRQRecv uintptr `c:"post_srq_recv"`
+	_           [4]uintptr
 	postSend    uintptr `c:"post_send"`
 	postRecv    uintptr `c:"post_recv"`
 	_           [5]uintptr
@@ -180,6 +186,38 @@ type MR struct {
 	RKey    uint32             `c:"rkey"`
 }
 
+// MW is a memory window.
+type MW struct {
+	_       structs.HostLayout `c:"struct ibv_mw"`
+	Context *Context           `c:"context"`
+	PD      *PD                `c:"pd"`
+	RKey    uint32             `c:"rkey"` // the caller sets it once a bind has been posted
+	Handle  uint32             `c:"handle"`
+	Type    uint32             `c:"type"`
+}
+
+// SRQ is a shared receive queue.
+type SRQ struct {
+	_       structs.HostLayout `c:"struct ibv_srq,prefix"`
+	Context *Context           `c:"context"`
+}
+
+type srqInitAttr struct {
+	_      structs.HostLayout `c:"struct ibv_srq_init_attr"`
+	tag    uintptr            `c:"srq_context"`
+	maxWR  uint32             `c:"attr.max_wr"`
+	maxSGE uint32             `c:"attr.max_sge"`
+	limit  uint32             `c:"attr.srq_limit"`
+}
+
+// ECE is a maker's own options for a connection, such as its congestion control.
+type ECE struct {
+	_       structs.HostLayout `c:"struct ibv_ece"`
+	Vendor  uint32             `c:"vendor_id"`
+	Options uint32             `c:"options"`
+	_       uint32
+}
+
 // CompChannel tells of completions through a file descriptor.
 type CompChannel struct {
 	_       structs.HostLayout `c:"struct ibv_comp_channel"`
@@ -229,10 +267,10 @@ type QPInitAttr struct {
 	Tag      uintptr            `c:"qp_context"` // any number, kept as QP.Tag
 	SendCQ   *CQ                `c:"send_cq"`
 	RecvCQ   *CQ                `c:"recv_cq"`
-	_        uintptr
-	Cap      QPCap  `c:"cap"`
-	Type     QPType `c:"qp_type"`
-	SQSigAll int32  `c:"sq_sig_all"`
+	SRQ      *SRQ               `c:"srq"`
+	Cap      QPCap              `c:"cap"`
+	Type     QPType             `c:"qp_type"`
+	SQSigAll int32              `c:"sq_sig_all"`
 }
 
 // GlobalRoute is the routed part of a path.
@@ -307,10 +345,16 @@ type SendWR struct {
 	NumSGE     int32              `c:"num_sge"`
 	Opcode     WROpcode           `c:"opcode"`
 	Flags      SendFlags          `c:"send_flags"`
-	Imm        BE32               `c:"imm_data"`
+	Imm        BE32               `c:"imm_data"` // for WRLocalInv, the key, as it is
 	RemoteAddr uint64             `c:"wr.rdma.remote_addr"`
 	RKey       uint32             `c:"wr.rdma.rkey"`
-	_          [9]uint64
+	_          [3]uint64
+	BindMW     *MW    `c:"bind_mw.mw"`
+	BindKey    uint32 `c:"bind_mw.rkey"`
+	BindMR     *MR    `c:"bind_mw.bind_info.mr"`
+	BindAddr   uint64 `c:"bind_mw.bind_info.addr"`
+	BindLength uint64 `c:"bind_mw.bind_info.length"`
+	BindAccess Access `c:"bind_mw.bind_info.mw_access_flags"`
 }
 
 // SetAtomic fills in wr.atomic, which shares its place with RemoteAddr and RKey.

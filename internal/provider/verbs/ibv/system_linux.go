@@ -14,8 +14,8 @@ import (
 	"github.com/ebitengine/purego"
 )
 
-// cgocall runs the C function at fn on the thread's own stack. It is the one part
-// of the runtime used here, and purego sets the runtime up for it without cgo.
+// cgocall runs the C function at fn on the thread's own stack. With quickcall it is all
+// of the runtime that is used here, and purego sets the runtime up for it without cgo.
 //
 // The frame stays on the goroutine's stack, as cgo's own frames do. That stack
 // could move only if C called back into Go, which these libraries never do.
@@ -23,6 +23,11 @@ import (
 //go:linkname cgocall runtime.cgocall
 //go:noescape
 func cgocall(fn uintptr, frame unsafe.Pointer) int32
+
+// quickcall is the second half of cgocall, runtime.asmcgocall, which only changes stacks.
+//
+//go:noescape
+func quickcall(fn uintptr, frame unsafe.Pointer) int32
 
 // The addresses of the trampolines, which take a frame and a fastFrame.
 var callTrampoline, fastTrampoline uintptr

@@ -18,6 +18,8 @@ var callTrampoline, fastTrampoline uintptr
 // cgocall is out of reach: with nothing loaded there is no object to call it on.
 func cgocall(uintptr, unsafe.Pointer) { panic(errPlatform) }
 
+func quickcall(uintptr, unsafe.Pointer) { panic(errPlatform) }
+
 func load(...*library) error { return errPlatform }
 
 // Alloc fails on this platform.

@@ -65,3 +65,6 @@ poll:
 done:
 	POPQ BX
 	RET
+
+TEXT ·quickcall(SB), NOSPLIT|NOFRAME, $0-20
+	JMP runtime·asmcgocall(SB)

@@ -74,3 +74,6 @@ poll:
 done:
 	LEAVE
 	RET
+
+TEXT ·quickcall(SB), NOSPLIT|NOFRAME, $0-20
+	JMP runtime·asmcgocall(SB)

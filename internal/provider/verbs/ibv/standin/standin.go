@@ -37,13 +37,15 @@ type State struct {
 	PostSends, PostRecvs, Polls, Notifies uint64 // calls
 	Requests                              uint64 // work requests accepted
 
-	Result  int32 // unless 0, calls other than polls fail, and return this or NULL
-	Errno   int32 // unless 0, what a failing call sets errno to
-	Accept  int32 // how many requests a failing post accepts first
-	Ready   int32 // how many completions each poll finds, or its result if negative
-	Legacy  int32 // unless 0, a device is opened without the extended queries
-	Tracing int32 // unless 0, calls are written down for Trace
-	Thread  int32 // that made the last call that is not on the data path
+	Result    int32 // unless 0, calls other than polls fail, and return this or NULL
+	Errno     int32 // unless 0, what a failing call sets errno to
+	Accept    int32 // how many requests a failing post accepts first
+	Ready     int32 // how many completions each poll finds, or its result if negative
+	Legacy    int32 // unless 0, a device is opened without the extended queries
+	Tracing   int32 // unless 0, calls are written down for Trace
+	Thread    int32 // that made the last call that is not on the data path
+	Vendor    int32 // in the peer's ECE
+	Completes int32 // unless 0, polls find the signalled sends, and nothing else
 
 	Hold atomic.Int32 // posts and polls wait until this is 0
 	Held atomic.Int32 // set by a call that waits

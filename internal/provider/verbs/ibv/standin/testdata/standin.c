@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 #include <rdma/rdma_cma.h>
@@ -17,7 +18,7 @@
 /* Mirrored by State in standin.go. */
 struct {
 	uint64_t post_sends, post_recvs, polls, notifies, requests;
-	int32_t result, error, accept, ready, legacy, tracing, thread;
+	int32_t result, error, accept, ready, legacy, tracing, thread, vendor, completes;
 	_Atomic int32_t hold, held;
 	char trace[4096];
 } standin;
@@ -54,6 +55,8 @@ static struct ibv_mr mr = {.context = CONTEXT, .lkey = 11, .rkey = 12};
 static struct ibv_comp_channel channel = {.context = CONTEXT, .fd = -1};
 static struct ibv_cq cq = {.context = CONTEXT};
 static struct ibv_qp qp = {.context = CONTEXT, .qp_num = 17};
+static struct ibv_srq srq = {.context = CONTEXT};
+static struct ibv_mw mw = {.context = CONTEXT, .rkey = 0x12ff};
 static struct rdma_event_channel events = {.fd = -1};
 static struct rdma_cm_id id;
 static struct rdma_cm_event event;
@@ -62,7 +65,7 @@ static const char *who(const void *p)
 {
 #define IS(x) if (p == &x) return #x
 	IS(device); IS(devices); IS(contexts); IS(pd); IS(mr); IS(channel);
-	IS(cq); IS(qp); IS(events); IS(id); IS(event);
+	IS(cq); IS(srq); IS(mw); IS(qp); IS(events); IS(id); IS(event);
 	return p == CONTEXT ? "context" : p ? "unknown" : "nil";
 }
 
@@ -86,6 +89,9 @@ static void trace_sges(const struct ibv_sge *s, int n)
 		break; \
 	}
 
+static uint64_t signalled[256];
+static unsigned signals, signals_polled;
+
 static int post_send(struct ibv_qp *q, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	pause_if_held();
@@ -93,6 +99,8 @@ static int post_send(struct ibv_qp *q, struct ibv_send_wr *wr, struct ibv_send_w
 	for (int i = 0; wr; wr = wr->next, i++) {
 		REFUSE_IF_ASKED(i);
 		standin.requests++;
+		if (standin.completes && wr->send_flags & IBV_SEND_SIGNALED)
+			signalled[signals++ % 256] = wr->wr_id;
 		if (!standin.tracing)
 			continue;
 		TRACE("send(%s %lu op=%d flags=%u imm=%x to=%lu/%u", who(q), wr->wr_id, wr->opcode,
@@ -119,6 +127,14 @@ static int post_recv(struct ibv_qp *q, struct ibv_recv_wr *wr, struct ibv_recv_w
 	return standin.result;
 }
 
+static int post_srq_recv(struct ibv_srq *s, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	return post_recv((struct ibv_qp *)s, wr, bad);
+}
+
+static struct ibv_mw *alloc_mw(struct ibv_pd *p, enum ibv_mw_type type) { OBJECT("%s %d", who(p), type); return &mw; }
+static int dealloc_mw(struct ibv_mw *m) { STATUS("%s", who(m)); return 0; }
+
 static int poll_cq(struct ibv_cq *c, int n, struct ibv_wc *wc)
 {
 	/* Optimised drivers fault on a stack that is not aligned as the ABI says. */
@@ -127,6 +143,12 @@ static int poll_cq(struct ibv_cq *c, int n, struct ibv_wc *wc)
 	pause_if_held();
 	standin.polls++;
 	TRACE("poll(%s %d)", who(c), n);
+	if (standin.completes) {
+		int i = 0;
+		for (; i < n && signals_polled != signals; i++)
+			wc[i] = (struct ibv_wc){.wr_id = signalled[signals_polled++ % 256], .qp_num = qp.qp_num};
+		return i;
+	}
 	if (standin.ready < n)
 		n = standin.ready;
 	for (int i = 0; i < n; i++)
@@ -178,7 +200,8 @@ static struct verbs_context extended = {
 	.query_port = query_port, .query_device_ex = query_device_ex, .sz = sizeof extended,
 	.context = {
 		.device = &device, .async_fd = -1, .num_comp_vectors = 1, .abi_compat = __VERBS_ABI_IS_EXTENDED,
-		.ops = {.post_send = post_send, .post_recv = post_recv, .poll_cq = poll_cq, .req_notify_cq = req_notify_cq},
+		.ops = {.post_send = post_send, .post_recv = post_recv, .poll_cq = poll_cq, .req_notify_cq = req_notify_cq,
+			.post_srq_recv = post_srq_recv, .alloc_mw = alloc_mw, .dealloc_mw = dealloc_mw},
 	},
 };
 
@@ -252,7 +275,14 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *p, void *addr, size_t length, uin
 }
 
 int ibv_dereg_mr(struct ibv_mr *m) { STATUS("%s", who(m)); return 0; }
-struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c) { OBJECT("%s", who(c)); return &channel; }
+struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c)
+{
+	OBJECT("%s", who(c));
+	if (channel.fd < 0)
+		channel.fd = eventfd(0, EFD_CLOEXEC);
+	return &channel;
+}
+
 int ibv_destroy_comp_channel(struct ibv_comp_channel *c) { STATUS("%s", who(c)); return 0; }
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *c, int n, void *tag, struct ibv_comp_channel *ch, int vector)
@@ -262,6 +292,14 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *c, int n, void *tag, struct ibv
 	return &cq;
 }
 
+struct ibv_srq *ibv_create_srq(struct ibv_pd *p, struct ibv_srq_init_attr *a)
+{
+	OBJECT("%s %u %u", who(p), a->attr.max_wr, a->attr.max_sge);
+	return &srq;
+}
+
+int ibv_destroy_srq(struct ibv_srq *s) { STATUS("%s", who(s)); return 0; }
+int ibv_resize_cq(struct ibv_cq *c, int n) { STATUS("%s %d", who(c), n); return 0; }
 int ibv_destroy_cq(struct ibv_cq *c) { STATUS("%s", who(c)); return 0; }
 int ibv_get_cq_event(struct ibv_comp_channel *ch, struct ibv_cq **c, void **tag) { STATUS("%s", who(ch)); *c = &cq; *tag = NULL; return 0; }
 void ibv_ack_cq_events(struct ibv_cq *c, unsigned n) { ENTER(, "%s %u", who(c), n); }
@@ -274,6 +312,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *p, struct ibv_qp_init_attr *a)
 }
 
 int ibv_modify_qp(struct ibv_qp *q, struct ibv_qp_attr *a, int mask) { STATUS("%s %d %x", who(q), a->qp_state, mask); return 0; }
+int ibv_query_ece(struct ibv_qp *q, struct ibv_ece *e) { STATUS("%s", who(q)); *e = (struct ibv_ece){0x15b3, 7}; return 0; }
+int ibv_set_ece(struct ibv_qp *q, struct ibv_ece *e) { STATUS("%s %x %u", who(q), e->vendor_id, e->options); return 0; }
 int ibv_destroy_qp(struct ibv_qp *q) { STATUS("%s", who(q)); return 0; }
 
 int ibv_query_qp(struct ibv_qp *q, struct ibv_qp_attr *a, int mask, struct ibv_qp_init_attr *init)
@@ -375,5 +415,7 @@ int rdma_init_qp_attr(struct rdma_cm_id *i, struct ibv_qp_attr *a, int *mask) { 
 int rdma_connect(struct rdma_cm_id *i, struct rdma_conn_param *p) { STATUS(OFFER); return 0; }
 int rdma_accept(struct rdma_cm_id *i, struct rdma_conn_param *p) { STATUS(OFFER); return 0; }
 int rdma_reject(struct rdma_cm_id *i, const void *data, uint8_t n) { STATUS("%s '%.*s'", who(i), n, data ? (char *)data : ""); return 0; }
+int rdma_set_local_ece(struct rdma_cm_id *i, struct ibv_ece *e) { STATUS("%s %x %u", who(i), e->vendor_id, e->options); return 0; }
+int rdma_get_remote_ece(struct rdma_cm_id *i, struct ibv_ece *e) { STATUS("%s", who(i)); *e = (struct ibv_ece){standin.vendor, 5}; return 0; }
 int rdma_establish(struct rdma_cm_id *i) { STATUS("%s", who(i)); return 0; }
 int rdma_disconnect(struct rdma_cm_id *i) { STATUS("%s", who(i)); return 0; }

@@ -1,0 +1,65 @@
+package native
+
+import (
+	"github.com/weft/weft/internal/memory"
+	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/wire"
+)
+
+// On an adapter a long message has no head. Its receiver lends the receive's buffer, the sender
+// writes to it and says Filled, and the message is complete once the buffer has been recalled.
+// If the loan would not pay, or fails, the message comes as packets.
+type lending struct {
+	loans, recalls queue.List[wire.Op]
+	asking         *wire.Op // the first of the loans, if it has begun
+}
+
+// stepLoans takes the first of each kind one step further.
+func (w *Wire) stepLoans() (moved bool) {
+	if o := w.recalls.First(); o != nil {
+		// Its end may come before Post returns.
+		if o.Node.Remove(); w.QP.Post(provider.Work{Kind: provider.Recall, ID: o.ID}) {
+			moved = true
+		} else {
+			w.recalls.Push(&o.Node)
+			w.NoRoom = true
+		}
+	}
+	o := w.loans.First()
+	if o == nil || w.countSlots && w.slots <= 1 {
+		return moved
+	}
+	p := want(o)
+	if rest := o.Run(o.Off, o.End); len(rest) > 0 && len(rest) == o.End-o.Off && (w.asking == o || w.Adapter.Pays(rest)) {
+		t, err := w.Adapter.Lend(o.ID, rest, memory.Write)
+		if err == provider.ErrLater { //nolint:errorlint // this very value
+			w.asking, w.NoRoom = o, true
+			return moved
+		} else if err == nil {
+			p.Flags, p.W[2], p.W[3] = packet.FlagDirect, t.Addr, uint64(t.Key)
+		}
+	}
+	if w.asking = nil; !w.emit(&p, nil) {
+		return moved
+	}
+	o.Direct = p.Flags != 0
+	o.MoveTo(nil, wire.Moving)
+	return true
+}
+
+func (w *Wire) recall(o *wire.Op) {
+	o.MoveTo(&w.recalls, wire.AwaitRecall)
+	w.Wake()
+}
+
+// recalled ends a transfer whose buffer the peer can no longer reach.
+func (w *Wire) recalled(o *wire.Op) {
+	if w.Steps++; o.Withdrawn {
+		w.Inbox.Withdraw(o.Message)
+		return
+	}
+	o.Advance(o.End - o.Off)
+	o.Message.Filled()
+}
