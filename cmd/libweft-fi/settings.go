@@ -77,6 +77,12 @@ func readSettings() (*settings, error) {
 	if s.config.MaxBuffered, err = strconv.Atoi(cmp.Or(word("max_buffered"), "268435456")); err != nil || s.config.MaxBuffered <= 0 {
 		s.wrong("max_buffered", "a number of bytes from 65536 to 1073741824")
 	}
+	if s.config.TrafficClass, err = strconv.Atoi(cmp.Or(word("traffic_class"), "0")); err != nil || s.config.TrafficClass>>8 != 0 {
+		s.wrong("traffic_class", "a number from 0 to 255")
+	}
+	if word("retransmit_timeout") != "" {
+		s.config.RetransmitTimeout = s.seconds("retransmit_timeout", 0)
+	}
 	crc := slices.Index([]string{provider.CRCAuto: "auto", provider.CRCOn: "on", provider.CRCOff: "off"}, strings.ToLower(cmp.Or(word("crc"), "auto")))
 	if s.options.CRC = provider.CRC(crc); crc < 0 {
 		s.wrong("crc", "auto, on or off")

@@ -27,7 +27,7 @@ func TestUpgradeCarriesTheTraffic(t *testing.T) {
 		e.Errorf("passed over %v", passed)
 	}
 	e.ok(errors.Join(p.da.Close(), p.db.Close()))
-	if s := f.Stats(); s.QueuePairs != 0 || s.Exposed != 0 || s.PinnedBytes != 0 {
+	if s := f.Stats(); s.QueuePairs != 0 || s.Exposed != 0 || s.PinnedBytes+s.BufferBytes != 0 {
 		e.Errorf("left on the adapter: %+v", s)
 	}
 }

@@ -111,6 +111,9 @@ func newWorld(seed uint64, brief bool) *world {
 	if w.adapter && d.oneIn(5) {
 		w.fabric.PinLimit(int64(d.scale(0, 4*w.maxSize)))
 	}
+	if w.adapter && d.oneIn(3) {
+		pick(d, w.fabric.NoWindows, w.fabric.RoughWindows)()
+	}
 	return w
 }
 
@@ -250,7 +253,7 @@ func (w *world) audit() {
 		w.check(filled(b, poison), "promise 5: a buffer of %d bytes was written after its operation had ended", len(b))
 	}
 	f := w.fabric.Stats()
-	w.check(f.QueuePairs == 0 && f.Exposed == 0 && f.PinnedBytes == 0, "promise 8: the adapters were left with %+v", f)
+	w.check(f.QueuePairs == 0 && f.Exposed == 0 && f.PinnedBytes+f.BufferBytes == 0, "promise 8: the adapters were left with %+v", f)
 	w.net.locked(func() {
 		w.tally.packets, w.tally.writes, w.tally.reads = f.Packets, f.Writes, f.Reads
 		for _, s := range w.net.sockets {

@@ -262,6 +262,8 @@ func (q *QP) check(w *provider.Work) error {
 	switch {
 	case len(w.Buf) > q.cfg.MaxTransfer:
 		return errs.New(errs.ErrRange, "send it in parts", "a message of %d bytes, where the adapter's limit is %d", len(w.Buf), q.cfg.MaxTransfer)
+	case (w.Kind == provider.FetchAdd || w.Kind == provider.CompareSwap) && w.Target.Addr%8 != 0:
+		return errs.New(errs.ErrRange, "use an address that is a multiple of 8", "the word at %#x is not aligned", w.Target.Addr)
 	case fetches(w.Kind) && q.maxReads == 0:
 		return errNoReads
 	}

@@ -16,14 +16,15 @@ const (
 
 // device is one domain's provider, and an adapter.Driver. The fabric's lock guards it.
 type device struct {
-	f        *Fabric
-	host     Host // or nil
-	networks []provider.Network
-	set      *adapter.Set
-	shared   *adapter.Device
-	keys     map[uint32]*opening
-	spare    []*opening
-	pinned   int64 // all but weft's own buffers
+	f               *Fabric
+	host            Host // or nil
+	networks        []provider.Network
+	set             *adapter.Set
+	shared          *adapter.Device
+	keys            map[uint32]*opening
+	spare           []*opening
+	number          int
+	pinned, buffers int64 // the program's memory, and weft's own
 }
 
 // opening is a registration, or a window.
@@ -42,6 +43,7 @@ func newDevice(f *Fabric, env provider.Env) *device {
 		env.Regions = memory.NewTable()
 	}
 	d := &device{f: f, set: adapter.NewSet(env), keys: map[uint32]*opening{}}
+	f.locked(func() { d.number, f.devices = f.devices, f.devices+1 })
 	d.shared = d.set.NewDevice(d, false)
 	return d
 }
@@ -98,7 +100,7 @@ func (o *opening) count(sign int) {
 	s, n := &o.dev.f.stats, int64(sign*len(o.buf))
 	switch {
 	case o.rights&adapter.Own != 0:
-		s.BufferBytes += n
+		s.BufferBytes, o.dev.buffers = s.BufferBytes+n, o.dev.buffers+n
 		return
 	case o.rights&(adapter.Lasting|adapter.Windows) == 0 && o.rights&(adapter.RemoteRead|adapter.RemoteWrite) != 0:
 		s.Exposed += sign

@@ -27,6 +27,7 @@ type Fabric struct {
 	mu        sync.Mutex
 	listeners map[string]*listener
 	queues    map[*queue]struct{}
+	devices   int
 	lastQueue uint32
 	dialled   []string
 	changed   chan struct{} // closed by the next switch
@@ -54,7 +55,8 @@ type Stats struct {
 	NotReady                               int64 // times that a packet found no receive, and waited
 	Resets                                 int64 // disconnects that were not orderly
 
-	QueuePairs, CQs, Exposed int
+	QueuePairs, Exposed      int
+	CQs                      int   // from Of only
 	PinnedBytes, BufferBytes int64 // the program's memory, and weft's own
 }
 
@@ -94,6 +96,20 @@ func (f *Fabric) Stats() Stats {
 	defer f.mu.Unlock()
 	s := f.stats
 	s.QueuePairs = len(f.queues)
+	return s
+}
+
+// Of returns what is open on one adapter, counted from 0 in the order of their opening.
+func (f *Fabric) Of(adapter int) (s Stats) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	cqs := map[*completions]bool{}
+	for q := range f.queues {
+		if q.dev.number == adapter {
+			s.QueuePairs, s.BufferBytes, cqs[q.cq] = s.QueuePairs+1, q.dev.buffers, true
+		}
+	}
+	s.CQs = len(cqs)
 	return s
 }
 

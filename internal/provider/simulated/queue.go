@@ -38,7 +38,6 @@ type completion struct {
 }
 
 func (d *device) NewCQ(entries int, wake chan struct{}) (adapter.CQ, error) {
-	d.f.locked(func() { d.f.stats.CQs++ })
 	return &completions{f: d.f, size: entries, wake: wake}, nil
 }
 
@@ -81,7 +80,7 @@ func (c *completions) Resize(entries int) error {
 	return nil
 }
 
-func (c *completions) Close() { c.f.locked(func() { c.f.stats.CQs-- }) }
+func (*completions) Close() {}
 
 // receiveQueue is a queue's own, or an adapter.SRQ.
 type receiveQueue struct {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/internal/work"
 )
 
@@ -26,7 +27,11 @@ type closing struct {
 }
 
 func (w *Wire) Done(id uint32, err error) {
-	if o := w.Op(id); o != nil && o.Level == work.Sent && o.Err == nil && (o.Kind == work.Send || o.Kind.Writes()) {
+	if id == wire.NoOp {
+		w.Own--
+		w.NoRoom = false
+		w.Wake()
+	} else if o := w.Op(id); o != nil && o.Level == work.Sent && o.Err == nil && (o.Kind == work.Send || o.Kind.Writes()) {
 		if w.Rely(); o.Kind != work.Send {
 			w.lastWrite, w.writeRelied = o.Born, w.relied
 		}
@@ -68,6 +73,7 @@ func (w *Wire) Beat() {
 	if w.Port.Beat(); w.Busy() && w.look() {
 		w.Source.Note(provider.Heard)
 	}
+	w.probe()
 }
 
 func (w *Wire) Finished() bool { return w.Quiet() && w.HangUp() }

@@ -38,6 +38,7 @@ type Wire struct {
 	// Holding says that the peer has sent more than may wait unreceived, and is held back.
 	Holding bool
 	closing
+	probing
 }
 
 // ErrNoNotices is the cause for a notice that the adapter cannot carry.
@@ -87,19 +88,19 @@ func (w *Wire) CheckKind(r *work.Request) error {
 func (w *Wire) Progress() (provider.Activity, error) {
 	did, err := w.QP.Poll()
 	if did != 0 {
-		did |= provider.Heard
+		did, w.quiet = did|provider.Heard, 0
 	}
 	return w.Proceed(did, err)
 }
 
 // Expects reports whether the peer owes the answer to a read or an atomic, or the rest of
-// a message that has its receive.
+// a message that has its receive, or its system owes an answer.
 func (w *Wire) Expects() bool {
 	owes := w.Inbox.Busy()
 	for o := range w.All() {
 		owes = owes || o.Stage == wire.AwaitResult || o.Pending > 0 && (o.Kind == work.Read || o.Kind.Atomic() || o.Level == work.Delivered)
 	}
-	return owes && !w.Holding
+	return owes && !w.Holding || w.unanswered()
 }
 
 func (w *Wire) Packet(b []byte) bool {

@@ -55,14 +55,14 @@ type Wire struct {
 
 	spill     []byte // for a packet that is too long for Reserve
 	spilling  bool
-	working   int  // work of no operation's that has not completed
-	unproven  bool // no such work has followed the last packet
+	unproven  bool // no work of its own has followed the last packet
 	lingering time.Duration
 }
 
 func (w *Wire) Attach(t *handshake.Terms) error {
 	w.Bind(t, w)
 	w.eager, w.peerIndex, w.counting = t.Info.Eager, t.PeerIndex, t.PeerReceives > 0
+	w.Unpaced = !w.counting
 	w.credits, w.peerCredits, w.depth, w.writes = 1, 1, w.Limits.Receives, w.protocol.RendezvousWrite
 	if w.depth == 0 {
 		w.depth = max(min(streamReceives, streamBytes/w.eager), provider.MinReceives)
@@ -153,14 +153,9 @@ func (w *Wire) Done(id uint32, err error) {
 	if err != nil && (o == nil || rendezvous) {
 		w.Break(err) // the wire has no word for a message that has failed
 	}
-	switch {
-	case id == wire.NoOp:
-		w.working--
-		w.NoRoom = false
-		w.Wake()
-	case rendezvous:
+	if rendezvous {
 		w.pieceDone(o)
-	default:
+	} else {
 		w.Wire.Done(id, err)
 	}
 }
@@ -277,7 +272,7 @@ func (w *Wire) start(h *libfabric.Header, n int) (b []byte) {
 	n += libfabric.HeaderSize
 	if w.spilling = n > w.Limits.MaxPacket; !w.spilling {
 		b = w.QP.Reserve(n)
-	} else if w.working == 0 {
+	} else if w.Own == 0 {
 		if len(w.spill) < n {
 			w.spill = make([]byte, libfabric.HeaderSize+w.eager)
 		}
@@ -295,7 +290,7 @@ func (w *Wire) start(h *libfabric.Header, n int) (b []byte) {
 func (w *Wire) commit(b []byte) bool {
 	if !w.spilling {
 		w.QP.Commit()
-	} else if !w.postOwn(provider.Work{Kind: provider.Send, Buf: b}) {
+	} else if !w.PostOwn(provider.Work{Kind: provider.Send, Buf: b}) {
 		return false
 	}
 	w.spend()
@@ -304,29 +299,15 @@ func (w *Wire) commit(b []byte) bool {
 	return true
 }
 
-func (w *Wire) postOwn(job provider.Work) bool {
-	w.working++
-	if job.ID = wire.NoOp; !w.QP.Post(job) {
-		w.working--
-		w.NoRoom = true
-		w.Wake()
-		return false
-	}
-	return true
-}
-
-// Probe sends a write of nothing, which needs no credit and no memory. It completes once all
-// before it has left, and ends a connection that the far end has forgotten.
 func (w *Wire) Probe() {
-	// Key 1 is what iWARP stacks use here, since some adapters refuse key 0.
-	if w.working == 0 && !w.HungUp && w.postOwn(provider.Work{Kind: provider.Write, Target: provider.Target{Key: 1}}) {
+	if w.Nudge() {
 		w.unproven = false
 		w.Flush()
 	}
 }
 
 // unsent reports whether a packet is not known to have left.
-func (w *Wire) unsent() bool { return w.replies.Len() > 0 || w.unproven || w.working > 0 }
+func (w *Wire) unsent() bool { return w.replies.Len() > 0 || w.unproven || w.Own > 0 }
 
 // Finished waits for credit too, on an adapter. Any that reached an iWARP adapter's closed
 // socket would reset it, and lose what is still on its way. The peer returns credit at half its depth, so that much is due.

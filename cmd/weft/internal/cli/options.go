@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -28,7 +29,9 @@ type Options struct {
 	JSON      bool     // --json
 	Verbose   bool     // --verbose
 
-	NetDirect weft.NetDirectConfig // --netdirect-dll, --netdirect-host-order-tokens
+	TrafficClass      uint8                // --traffic-class
+	RetransmitTimeout time.Duration        // --retransmit-timeout
+	NetDirect         weft.NetDirectConfig // --netdirect-dll, --netdirect-host-order-tokens
 
 	Stdout io.Writer // results
 	Stderr io.Writer // progress and logs
@@ -44,6 +47,10 @@ func (o *Options) AddFlags(root *cobra.Command) {
 		"use only these `providers`, best first, with commas (default: all that work here)")
 	f.BoolVar(&o.JSON, "json", false, "print results as one JSON object a line")
 	f.BoolVarP(&o.Verbose, "verbose", "v", false, "log details to stderr")
+	f.Uint8Var(&o.TrafficClass, "traffic-class", 0,
+		"give a verbs adapter's packets this IP traffic `class`, 4 x DSCP + ECN, such as 106 (default: the system's)")
+	f.DurationVar(&o.RetransmitTimeout, "retransmit-timeout", 0,
+		"have an InfiniBand or RoCE adapter send a packet again after this `time`, such as 70ms (default: the system's)")
 	f.StringVar(&o.NetDirect.DLL, "netdirect-dll", os.Getenv("WEFT_NETDIRECT_DLL"),
 		"on Windows, use the NetworkDirect provider at this `path` (default: $WEFT_NETDIRECT_DLL, or those installed)")
 	f.BoolVar(&o.NetDirect.HostOrderTokens, "netdirect-host-order-tokens", false,
@@ -63,7 +70,7 @@ func Choices(words ...string) cobra.CompletionFunc {
 func (o *Options) PeerFlags() []string {
 	flags := []string{"--provider=" + strings.Join(o.Providers, ","), fmt.Sprint("--verbose=", o.Verbose),
 		"--netdirect-dll=" + o.NetDirect.DLL, fmt.Sprint("--netdirect-host-order-tokens=", o.NetDirect.HostOrderTokens),
-		fmt.Sprint("--tls=", o.tls != nil)}
+		fmt.Sprint("--traffic-class=", o.TrafficClass), fmt.Sprint("--retransmit-timeout=", o.RetransmitTimeout), fmt.Sprint("--tls=", o.tls != nil)}
 	for name, file := range map[string]string{"cert": o.cert, "key": o.key, "ca": o.ca} {
 		if file != "" {
 			flags = append(flags, "--tls-"+name+"="+file)
@@ -81,6 +88,9 @@ func (o *Options) check(cmd *cobra.Command) error {
 		if !slices.Contains(providerNames, o.Providers[i]) {
 			return Usagef("unknown provider %q: choose from %s", name, strings.Join(providerNames, ", "))
 		}
+	}
+	if d := o.RetransmitTimeout; d != 0 && (d < 8*time.Microsecond || d > time.Minute) {
+		return Usagef("--retransmit-timeout is %v: choose from 8us to 1m", d)
 	}
 	return o.load(cmd)
 }
@@ -103,7 +113,8 @@ func (o *Options) Logger() *slog.Logger {
 // Config returns the configuration that the flags ask for, for a subcommand
 // that has more to set before it opens a domain.
 func (o *Options) Config() weft.Config {
-	return weft.Config{Providers: o.Providers, NetDirect: o.NetDirect, Secret: o.secret, TLS: o.tls, Logger: o.Logger()}
+	return weft.Config{Providers: o.Providers, NetDirect: o.NetDirect, Secret: o.secret, TLS: o.tls, Logger: o.Logger(),
+		TrafficClass: int(o.TrafficClass), RetransmitTimeout: o.RetransmitTimeout}
 }
 
 // Open opens a domain as the flags ask.

@@ -33,7 +33,7 @@ type Local struct {
 	NetDirectDLL string
 	// OpenNode tries a device node, and Connect a provider.
 	OpenNode func(name string) error
-	Connect  func(ctx context.Context, provider string) error
+	Connect  func(ctx context.Context, provider string) (weft.ConnInfo, error)
 }
 
 // ThisMachine returns the machine that the program runs on, as cfg would use it.
@@ -49,9 +49,8 @@ func ThisMachine(cfg weft.Config) (*Local, error) {
 		}
 		return f.Close()
 	}
-	m.Connect = func(ctx context.Context, provider string) error {
-		_, err := m.ConnectSelf(ctx, only(cfg, provider))
-		return err
+	m.Connect = func(ctx context.Context, provider string) (weft.ConnInfo, error) {
+		return m.ConnectSelf(ctx, only(cfg, provider))
 	}
 	cfg.Providers = nil // a domain held to a missing provider would not open, and so could not say why
 	d, err := weft.Open(cfg)
@@ -251,7 +250,8 @@ func (m *Local) provider(ctx context.Context, p weft.ProviderInfo, haveAdapter b
 		f.Status, f.Detail = Skip, "its adapter cannot connect to itself, so name a peer to try it"
 		return f
 	case p.Err == nil:
-		if err := m.Connect(ctx, p.Name); errors.Is(err, weft.ErrMemlock) {
+		info, err := m.Connect(ctx, p.Name)
+		if f.Detail += inForce(info); errors.Is(err, weft.ErrMemlock) {
 			return f.because(Fail, err, "").withFix(memlockFix)
 		} else if err != nil {
 			return f.because(Fail, err, "").withFix("follow the advice in the reason and in any failure above, or leave it out with --provider")
@@ -267,6 +267,15 @@ func (m *Local) provider(ctx context.Context, p weft.ProviderInfo, haveAdapter b
 		return f.because(Fail, p.Err, "leave it out of --provider")
 	}
 	return f.because(Skip, p.Err, "").withFix("")
+}
+
+// inForce continues a sentence with an adapter's settings, if it has told them.
+func inForce(info weft.ConnInfo) string {
+	if info.RetransmitTimeout == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", with traffic class %d (DSCP %d) and a retransmission timeout of %.4g ms",
+		info.TrafficClass, info.TrafficClass>>2, info.RetransmitTimeout.Seconds()*1e3)
 }
 
 func (f Finding) withFix(fix string) Finding {

@@ -41,7 +41,7 @@ func newMock() *mock {
 	m.Addrs = func(string) []netip.Addr { return []netip.Addr{netip.MustParseAddr("192.0.2.2")} }
 	m.Providers = []weft.ProviderInfo{{Name: "verbs"}, {Name: "netdirect", Err: errors.ErrUnsupported}, {Name: "iwarp"}}
 	m.OpenNode = func(string) error { return nil }
-	m.Connect = func(context.Context, string) error { return nil }
+	m.Connect = func(context.Context, string) (weft.ConnInfo, error) { return weft.ConnInfo{}, nil }
 	return m
 }
 
@@ -103,7 +103,7 @@ func TestLocalChecks(t *testing.T) {
 		"asked for":     {func(m *mock) { m.Asked = []string{"netdirect"} }, "fail provider", "--provider"},
 		"not asked for": {change: func(m *mock) { m.drop("usr/"); m.Asked = []string{"iwarp"} }},
 		"cannot connect": {func(m *mock) {
-			m.Asked, m.Connect = []string{"verbs"}, func(context.Context, string) error { return weft.ErrMemlock }
+			m.Asked, m.Connect = []string{"verbs"}, func(context.Context, string) (weft.ConnInfo, error) { return weft.ConnInfo{}, weft.ErrMemlock }
 		}, "fail provider", "limits.conf"},
 	} {
 		t.Run(name, func(t *testing.T) {

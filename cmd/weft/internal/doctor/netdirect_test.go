@@ -34,7 +34,7 @@ func TestNetDirectChecks(t *testing.T) {
 		"broken and named": {failing(broken), "x.dll", "fail provider, "},
 	} {
 		m := Local{System: machine.System{Files: fstest.MapFS{}}, Providers: []weft.ProviderInfo{c.provider}, NetDirectDLL: c.dll,
-			Connect: func(context.Context, string) error { return nil }}
+			Connect: func(context.Context, string) (weft.ConnInfo, error) { return weft.ConnInfo{}, nil }}
 		var got string
 		m.Check(t.Context(), func(f Finding) {
 			if got += fmt.Sprint(f.Status, " ", f.Check, ", "); (f.Status == Warn || f.Status == Fail) && f.Fix == "" {

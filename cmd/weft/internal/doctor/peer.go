@@ -128,7 +128,7 @@ func (p *Peer) checkProvider(ctx context.Context, name string, add func(Finding)
 	sizes := sizesAround(info.EagerLimit, c.greeting.EagerLimit)
 	f.Detail = fmt.Sprintf("trying %d sizes from 0 to %d bytes", len(sizes), sizes[len(sizes)-1])
 	if info.Device != "" {
-		f.Detail += " on " + info.Device
+		f.Detail += " on " + info.Device + inForce(info)
 	}
 	add(f)
 	for _, initiator := range []string{"here", "peer"} {
