@@ -22,7 +22,7 @@ type burst struct {
 }
 
 var bursts = [...]burst{
-	provider.Doorbell:   {start: 8, untimed: 7, gap: time.Microsecond, time: 5 * time.Microsecond, bytes: 16 << 10},
+	provider.Doorbell:   {start: 8, untimed: 15, gap: 2 * time.Microsecond, time: 5 * time.Microsecond, bytes: 16 << 10},
 	provider.SystemCall: {start: 3, gap: 3 * time.Microsecond, time: 50 * time.Microsecond, bytes: 256 << 10},
 }
 

@@ -11,6 +11,8 @@ import (
 
 const (
 	standbyTick = time.Millisecond
+	// On an adapter, a program that spins for longer than a tick is looked in on as rarely, up to maxStandby.
+	maxStandby = 16 * time.Millisecond
 	// takeOver is the number of waits after which a caller disarms a source.
 	takeOver = 4
 	// keepingUp is the number of polls in a tick from which the goroutine leaves all to the
@@ -90,6 +92,9 @@ func (s *Source) Start(qp, lifeline provider.QP, timeout, peerTimeout time.Durat
 	s.spinner = Spinner{limit: s.spinner.limit, stride: 127}
 	if qp.Limits().FlushCost == provider.SystemCall {
 		s.spinner.stride = 31 // each poll is a system call
+	}
+	if e := s.engine; qp.Limits().FlushCost == provider.Doorbell && s.spinner.limit > standbyTick {
+		e.Standby = max(e.Standby, min(2*s.spinner.limit, maxStandby))
 	}
 	s.Heat()
 	s.stream, _ = qp.(provider.Stream)

@@ -13,7 +13,7 @@ const (
 	// DefaultSpin is long enough for a parked peer to wake and answer.
 	DefaultSpin = 100 * time.Microsecond
 	// yieldAfter is when a spinner starts to suspect that it has the processor
-	// that its peer needs; sooner in a crowd.
+	// that its peer needs; sooner in a crowd, and later in a spin that may be long.
 	yieldAfter        = 15 * time.Microsecond
 	crowdedYieldAfter = 2 * time.Microsecond
 	maxPenalty        = 1023
@@ -173,7 +173,7 @@ func (s *spin) expired(sp *Spinner, crowded bool) bool {
 	now := wait.Now()
 	if s.moved || s.since == 0 {
 		s.moved, s.since = false, now
-	} else if now-s.since > yieldAfter || crowded && now-s.since > crowdedYieldAfter {
+	} else if now-s.since > max(yieldAfter, sp.limit/8) || crowded && now-s.since > crowdedYieldAfter {
 		wait.Yield()
 	}
 	return now-s.since > sp.limit

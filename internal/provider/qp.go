@@ -79,7 +79,7 @@ type Limits struct {
 	MaxMessage int
 	// Receives is the number of packets that the peer may have under way before
 	// it must hear that they were delivered: at least MinReceives between weft
-	// programs. Each is posted again before the Poll that delivered it returns.
+	// programs. There is room for as many more when the Poll that delivered them returns.
 	// Zero means that the QP holds the peer back by itself.
 	Receives int
 	// MaxTransfer is the size into which long writes and reads are best cut.

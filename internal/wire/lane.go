@@ -71,7 +71,7 @@ func (p *Port) TakeNow(buf []byte, tag, ignore uint64) (int, uint64, progress.St
 	return n, tag, progress.Done
 }
 
-// taker is such a call while it polls a stream. Once it has its message, buf and tag are that.
+// taker is such a call while it polls a queue pair. Once it has its message, buf and tag are that.
 type taker struct {
 	buf         []byte
 	tag, ignore uint64
@@ -79,7 +79,7 @@ type taker struct {
 }
 
 func (p *Port) takePolled(buf []byte, tag, ignore uint64) (int, uint64, progress.Step) {
-	if p.Stream == nil || p.Small == 0 || p.InTheWay&Ending != 0 {
+	if p.Small == 0 || p.InTheWay&Ending != 0 {
 		return 0, 0, progress.Abandon
 	}
 	t := &p.taker

@@ -207,6 +207,9 @@ func (g *group) exit(q *QP) {
 	for _, a := range q.arrivals.Items() {
 		g.recycle(a.buffer)
 	}
+	if q.own != nil {
+		g.reposts = append(g.reposts, q.reposts...)
+	}
 	g.repost()
 }
 

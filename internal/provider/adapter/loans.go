@@ -303,7 +303,7 @@ func (q *QP) advance(n *loan) error {
 
 // tells reports whether there is room for a short packet after so many other requests.
 func (q *QP) tells(after uint64) bool {
-	return q.takes(provider.Send) && q.queued+after-q.reaped < uint64(len(q.slots)) && q.staging.fits(cacheLine)
+	return q.takes(provider.Send) && q.queued+after-q.reaped < q.depth && q.staging.fits(cacheLine)
 }
 
 func (q *QP) recall(id uint32) bool {

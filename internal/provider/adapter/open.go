@@ -2,6 +2,7 @@ package adapter
 
 import (
 	"cmp"
+	"math/bits"
 	"time"
 
 	"github.com/weft/weft/internal/provider"
@@ -23,11 +24,14 @@ func (d *Device) Open(o provider.Options, cfg Config, create func(Plan) (Queue, 
 		q.dismantle(true)
 		return nil, err
 	}
-	q.order = race.Begin("adapter")
-	q.limits = provider.Limits{MaxPacket: q.bufs.packetSize, Receives: q.bufs.receives, FlushCost: provider.Doorbell,
+	if q.order = race.Begin("adapter"); !o.Foreign && q.bufs.receives > provider.MinReceives {
+		q.slack = 1
+	}
+	q.limits = provider.Limits{MaxPacket: q.bufs.packetSize, Receives: q.bufs.receives - q.slack, FlushCost: provider.Doorbell,
 		MaxTransfer: min(cmp.Or(cfg.Piece, maxTransfer), cfg.MaxTransfer), MaxAlone: min(cmp.Or(cfg.Piece, maxInFlight), cfg.MaxTransfer),
 		Eager: cmp.Or(cfg.Eager, eager), Persists: q.cfg.Persists, Immediate: cfg.Immediate && o.Foreign, Atomics: cfg.Atomics}
-	q.slots, q.cfg.RegisterFrom = make([]slot, q.cfg.SendDepth), cmp.Or(cfg.RegisterFrom, minRegister)
+	q.depth, q.slots = uint64(q.cfg.SendDepth), make([]slot, 1<<bits.Len(uint(q.cfg.SendDepth-1)))
+	q.cfg.RegisterFrom = cmp.Or(cfg.RegisterFrom, minRegister)
 	if !o.Foreign {
 		t := d.lightBeacon()
 		q.mine.Addr, q.mine.Key = t.Addr, t.Key
@@ -66,7 +70,8 @@ func (q *QP) build(o provider.Options, create func(Plan) (Queue, error)) (err er
 	for _, b := range q.buffers {
 		q.reposts = append(q.reposts, b.request())
 	}
-	return queue.Receive(q.reposts)
+	err, q.reposts = queue.Receive(q.reposts), q.reposts[:0]
+	return err
 }
 
 // Start says that the queue is connected, and how many reads it may issue at once, and serves.

@@ -57,6 +57,7 @@ type QP struct {
 
 	arrivals arrivals
 	reposts  []Request
+	slack    int // receives that the peer is not told of, so that posting one again can wait until its answer has gone
 	paused   bool
 	asleep   bool // it has been armed, and has found nothing since
 
@@ -169,13 +170,16 @@ func (q *QP) Poll() (did provider.Activity, err error) {
 	if q.err != nil {
 		return 0, q.err
 	}
+	if len(q.reposts) > 0 {
+		q.repost()
+	}
 	told := q.ending() // first, so that all that came before it is harvested
 	n := q.harvest(false)
 	if n > 0 && q.asleep {
 		q.counts.Wakeups++
 	}
 	q.asleep = false
-	if q.reap() || n > 0 || q.openingDue() {
+	if q.reapable() && q.reap() || n > 0 || q.openingDue() {
 		did = provider.Moved
 	}
 	if q.news.Load() {
@@ -196,8 +200,14 @@ func (q *QP) Poll() (did provider.Activity, err error) {
 // ending returns what Fail was told, or nil. A foreign peer may disconnect as soon as it has
 // a message, and that news can come before the message's completion, so it waits a moment.
 func (q *QP) ending() *error {
-	told := q.told.Load()
-	if told == nil || !q.foreign || q.cfg.Stream || q.stopped() || q.acksLost.Load() || !errors.Is(*told, io.EOF) || !q.working() {
+	if q.told.Load() == nil {
+		return nil
+	}
+	return q.awaitAcks(q.told.Load())
+}
+
+func (q *QP) awaitAcks(told *error) *error {
+	if !q.foreign || q.cfg.Stream || q.stopped() || q.acksLost.Load() || !errors.Is(*told, io.EOF) || !q.working() {
 		return told
 	}
 	if q.ackTimer == nil {
@@ -220,8 +230,7 @@ func (q *QP) deliver() (more bool) {
 	q.order.Acquire()
 	q.opened()
 	q.unanswered = false
-	q.reposts, more = q.reposts[:0], true
-	for more && q.deliverable() {
+	for more = true; more && q.deliverable(); {
 		a := q.arrivals.Items()[0]
 		q.arrivals.Drop(1)
 		if q.reposts = append(q.reposts, a.request()); !a.notice {
@@ -234,6 +243,13 @@ func (q *QP) deliver() (more bool) {
 			more = q.sink.Packet(a.bytes[:0:0])
 		}
 	}
+	if len(q.reposts) > q.slack {
+		q.repost()
+	}
+	return more
+}
+
+func (q *QP) repost() {
 	if q.own != nil {
 		q.group.giveBack(q, q.reposts)
 	} else if !q.stopped() {
@@ -241,7 +257,7 @@ func (q *QP) deliver() (more bool) {
 			q.suspect(err)
 		}
 	}
-	return more
+	q.reposts = q.reposts[:0]
 }
 
 func (q *QP) firstCause(told *error) error {
@@ -271,6 +287,9 @@ func (q *QP) ready() bool {
 func (q *QP) Arm() bool {
 	if q.err != nil || q.ready() {
 		return false
+	}
+	if len(q.reposts) > 0 {
+		q.repost()
 	}
 	q.asleep = q.harvest(true) == 0
 	return q.asleep

@@ -32,7 +32,8 @@ type slot struct {
 
 // sender is the send queue. Requests are numbered, and go queued, finished, reaped.
 type sender struct {
-	slots                    []slot // as many as the queue's depth
+	slots                    []slot // a power of two, and at least depth
+	depth                    uint64
 	queued, finished, reaped uint64
 	chain                    []Request // queued, and not yet posted
 	staging                  staging
@@ -64,7 +65,7 @@ type sender struct {
 	refused, freed bool // there was no room; some has come since
 }
 
-func (s *sender) slot(n uint64) *slot { return &s.slots[uint32(n%uint64(len(s.slots)))] }
+func (s *sender) slot(n uint64) *slot { return &s.slots[n&uint64(len(s.slots)-1)] }
 
 // fetches reports whether the peer answers a kind of request as it does a read.
 // Atomics and flushes share the limits of reads.
@@ -72,7 +73,7 @@ func fetches(k provider.Kind) bool { return k >= provider.Read && k <= provider.
 
 // room reports whether the send queue can take a request of a kind.
 func (q *QP) room(kind provider.Kind) bool {
-	return q.queued-q.reaped < uint64(len(q.slots)) && (!fetches(kind) || q.reads < q.maxReads) && !q.stopped()
+	return q.queued-q.reaped < q.depth && (!fetches(kind) || q.reads < q.maxReads) && !q.stopped()
 }
 
 // takes is room for a request that is not part of q.rest.
@@ -127,7 +128,7 @@ func (q *QP) enqueue(kind provider.Kind, buf []byte) (*Request, *slot) {
 	q.inFlight += n
 	q.silent++
 	q.silentBytes += n
-	if s.read || 4*q.silent >= len(q.slots) || 4*q.silentBytes >= maxInFlight {
+	if s.read || 4*uint64(q.silent) >= q.depth || 4*q.silentBytes >= maxInFlight {
 		q.signalLast()
 	}
 	return r, s
@@ -339,7 +340,7 @@ func (q *QP) Flush() bool {
 	if len(q.rest.Buf) > 0 {
 		q.stage()
 	}
-	if !q.maySpeak() {
+	if q.timer != nil && !q.maySpeak() {
 		return len(q.chain) == 0
 	}
 	if len(q.chain) > 0 {
@@ -368,11 +369,12 @@ func (q *QP) ring() {
 	q.counts.Requests += uint64(len(q.chain))
 	q.counts.Doorbells++
 	for i := range q.chain {
-		if r := &q.chain[i]; r.Inline || len(r.Buf) == 0 {
+		r := &q.chain[i]
+		if r.Inline || len(r.Buf) == 0 {
 			q.unstage(q.slot(r.ID))
 		}
+		r.Buf = nil
 	}
-	clear(q.chain)
 	q.chain = q.chain[:0]
 }
 
@@ -408,7 +410,10 @@ func (q *QP) reapable() bool { return q.reaped < q.finished && !q.slot(q.reaped)
 func (q *QP) reap() (some bool) {
 	for ; q.reapable(); q.reaped++ {
 		s := q.slot(q.reaped)
-		if s.from != nil {
+		if some, q.freed = true, true; !s.done && s.chunk == nil && s.user == nil && s.loan == nil { // most are so
+			q.inFlight -= s.size
+			continue
+		} else if s.from != nil {
 			copy(s.user, s.from)
 		}
 		if s.loan != nil {
@@ -418,7 +423,6 @@ func (q *QP) reap() (some bool) {
 		if q.release(s); done {
 			q.sink.Done(id, nil)
 		}
-		some, q.freed = true, true
 	}
 	return some
 }

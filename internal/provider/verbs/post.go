@@ -96,7 +96,7 @@ func setOperands(wr *ibv.SendWR, r *adapter.Request) {
 	}
 }
 
-func link(entries []receiveEntry, chain []adapter.Request) (next *ibv.RecvWR) {
+func chainReceives(entries []receiveEntry, chain []adapter.Request) (next *ibv.RecvWR) {
 	for i := len(chain) - 1; i >= 0; i-- {
 		e := &entries[i]
 		describe(&e.sge, &chain[i])
@@ -107,7 +107,7 @@ func link(entries []receiveEntry, chain []adapter.Request) (next *ibv.RecvWR) {
 }
 
 func (q *queue) Receive(chain []adapter.Request) error {
-	_, err := q.qp.PostRecv(q.dev.polling, link(q.receives, chain))
+	_, err := q.qp.PostRecv(q.dev.polling, chainReceives(q.receives, chain))
 	return q.dev.refusal("a receive", err)
 }
 
@@ -131,7 +131,7 @@ func (d *device) NewSRQ(most int) (_ adapter.SRQ, n int, err error) {
 }
 
 func (s *sharedReceives) Receive(chain []adapter.Request) error {
-	_, err := s.srq.PostRecv(s.dev.polling, link(s.entries, chain))
+	_, err := s.srq.PostRecv(s.dev.polling, chainReceives(s.entries, chain))
 	return s.dev.refusal("a receive", err)
 }
 

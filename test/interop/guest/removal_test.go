@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/weft/weft"
 )
@@ -50,7 +51,7 @@ func flood(e env, d domain, c *weft.Conn, r weft.RemoteRegion, succeeded *atomic
 }
 
 // removeUnderTraffic deletes a device while both wires are busy on it.
-func (e env) removeUnderTraffic(device, addr string) {
+func (e env) removeUnderTraffic(device, addr, left string) {
 	p := pair{da: e.open("verbs", "iwarp"), db: e.open("verbs", "iwarp")}
 	r := e.target(p, 200_000)
 	e.listen(p.db, addr, &weft.ConnConfig{Wire: weft.WirePlain}) // an idle listener holds the device too
@@ -72,9 +73,10 @@ func (e env) removeUnderTraffic(device, addr string) {
 		e.says(fmt.Sprint(err, " and ", context.Cause(targets[i].Context())), "adapter "+device+" was removed")
 	}
 
-	// The same domains go on over TCP, with the same region.
+	// The same domains go on with the same region: over the adapter that is left, or else over TCP.
+	time.Sleep(time.Second) // for which a list of adapters is kept
 	c, _ := e.connect(p.da, p.db, addr, weft.WireWeft)
-	if e.Log(passedOver(c.Info(), "verbs")); c.Info().Provider != "iwarp" || passedOver(c.Info(), "verbs") == "" {
+	if e.Log(passedOver(c.Info(), "verbs")); c.Info().Device != left || (passedOver(c.Info(), "verbs") == "") != (left != "") {
 		e.Errorf("got %+v", c.Info())
 	}
 	e.ok(writeAndReadBack(e.ctx, c, pattern(200_000, 1), r.Remote()))
@@ -95,11 +97,11 @@ func TestRemoval(t *testing.T) {
 	for _, name := range []string{"one of two", "the same, added again"} {
 		e.run(name, func(e env) {
 			add(extra, "extra")
-			e.removeUnderTraffic(extra, extraAddr)
+			e.removeUnderTraffic(extra, extraAddr, device)
 		})
 	}
 	e.run("the only one", func(e env) {
-		e.removeUnderTraffic(device, self)
+		e.removeUnderTraffic(device, self, "")
 	})
 	e.run("none", func(e env) {
 		e.fallsBack([]string{*weftPath}, "there is no RDMA adapter", 0, "skip  adapter", "Verdict: healthy")
