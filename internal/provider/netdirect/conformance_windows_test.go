@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/weft/weft/internal/provider"
-	"github.com/weft/weft/internal/provider/adapter"
 	"github.com/weft/weft/internal/provider/providertest"
 	"github.com/weft/weft/test/lab/ndstandin"
 )
@@ -45,7 +44,7 @@ func TestConformance(t *testing.T) {
 				if err == nil && mode.nvidia { // which is spared iWARP's rules
 					d := p.(*netdirect).devices[0]
 					d.info.VendorID = 0x15b3
-					d.memory = adapter.NewMemory(d, env.Regions, d.mayBeIWARP())
+					d.Device = d.owner.set.NewDevice(d, d.mayBeIWARP())
 				}
 				return p, err
 			})

@@ -144,21 +144,24 @@ func (q *queue) Receive(chain []adapter.Request) error {
 	return nil
 }
 
-// Disconnect leaves an end that is not orderly to Close, since releasing the objects resets the connection.
+// Disconnect stops the queue pair either way, before its windows close. Releasing the connector ends what is left of the connection.
 func (q *queue) Disconnect(orderly bool) {
-	if c := q.connector; c != nil && orderly {
+	c := q.connector
+	if c == nil {
+		return
+	}
+	if orderly {
 		ctx, cancel := context.WithTimeout(context.Background(), disconnectWait)
 		defer cancel()
 		call := q.dev.owner.port.newCall(&c.Async, nil)
 		defer call.free()
 		_ = call.wait(ctx, c.Disconnect(call.begin())) // however this ends, Close follows
+	} else {
+		q.qp.Flush()
 	}
+	q.hangUp.stop()
+	c.Release()
 }
 
-func (q *queue) Close() {
-	if c := q.connector; c != nil {
-		q.hangUp.stop()
-		c.Release()
-	}
-	q.qp.Release()
-}
+// Close may leave results in a shared completion queue. No later queue has their number.
+func (q *queue) Close() { q.qp.Release() }

@@ -34,6 +34,11 @@ func count(sge *SGE) uintptr {
 	return 1
 }
 
+// Flush cancels all its requests, whose results may come later.
+func (qp *QueuePair) Flush() {
+	_ = status(syscall.SyscallN(qp.slots[3], qp.this()))
+}
+
 func (qp *QueuePair) Send(id uint64, sge *SGE, flags RequestFlags) Status {
 	return status(syscall.SyscallN(qp.slots[4], qp.this(), uintptr(id), uintptr(unsafe.Pointer(sge)), count(sge), uintptr(flags)))
 }
