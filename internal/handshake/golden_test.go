@@ -45,6 +45,8 @@ func TestWireIsAsRecorded(t *testing.T) {
 		"flag run": packet.FlagRun, "longest run": packet.MaxRun, "flag arriving": packet.FlagArriving, "right read": int(memory.Read), "right write": int(memory.Write), "right atomic": int(memory.Atomic), "right flush": int(memory.Flush),
 		"verdict done": int(memory.OK), "verdict closed": int(memory.Closed), "verdict unknown-key": int(memory.BadKey),
 		"verdict no-right": int(memory.NoRight), "verdict out-of-bounds": int(memory.OutOfBounds), "verdict volatile": int(memory.Volatile),
+		"flag atomics": packet.FlagAtomics, "flag relaxed": packet.FlagRelaxed, "bit of a bundle": packet.Bundled,
+		"verdict not-adapter": int(memory.NotAdapter), "verdict unpinned": int(memory.Unpinned),
 		"verdict sync-failed": int(memory.SyncFailed), "verdict misaligned": int(memory.Misaligned),
 	} {
 		add("number %s = %d", name, v)

@@ -49,6 +49,9 @@ func Facts(t *testing.T) (facts []string) {
 		{Proof: &proof{MAC: []byte("mac")}}, {Proof: &proof{}},
 		{Offer: &offer{Addr: "192.0.2.1:9", Token: []byte("token")}}, {Offer: &offer{Error: "no"}},
 		{Probe: &probe{Receives: 64, MaxPacket: 8192}}, {Moved: &moved{}}, {Moved: &moved{Error: "no"}},
+		{Probe: &probe{MaxPacket: 8192, Introduction: provider.Introduction{Addr: 1 << 63, Key: 7, Reads: 16}}}, {Waiting: &waiting{Heard: true}},
+		{Adapters: &adapters{Networks: networks("10.0.0.2/24 roce", "2001:db8::2/64"), Met: netip.MustParseAddr("192.0.2.1")}},
+		{Adapters: &adapters{Pick: netip.MustParseAddr("10.0.0.2")}}, {Adapters: &adapters{Error: "no"}},
 		{Verdict: &verdict{Accepted: true, Data: []byte("data"), Endpoint: id}}, {Verdict: &verdict{Reason: "no"}},
 	} {
 		b, _ := json.Marshal(s)

@@ -49,7 +49,7 @@ func TestConnecting(t *testing.T) {
 	if got, err := ParseConnect(unhex(t, request+"ffff")); got != want || err != nil {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	for i := range 4 {
+	for _, i := range []int{0, 1, 2, 3, 7} {
 		b := unhex(t, request)
 		b[i]--
 		if _, err := ParseConnect(b); err == nil {

@@ -32,7 +32,13 @@ func (e *end) Done(uint32, error) {}
 
 func (e *end) send(sizes ...int) {
 	for _, n := range sizes {
-		e.Reserve(n)
+		if e.Reserve(n) == nil {
+			e.Flush()
+			synctest.Wait()
+			if _, _ = e.Poll(); e.Reserve(n) == nil {
+				return // the send queue stays full
+			}
+		}
 		e.Commit()
 	}
 	e.Flush()
@@ -50,7 +56,12 @@ func (e *end) expect(t *testing.T, packets int, want error) {
 
 func connect(t *testing.T, f *Fabric) (a, b *end) {
 	p := newDevice(f, provider.Env{})
-	l, _ := p.Listen("", provider.Options{})
+	return join(t, p, p, 0)
+}
+
+// join connects p to an adapter that listens for a group.
+func join(t *testing.T, p, to *device, group uint64) (a, b *end) {
+	l, _ := to.Listen("", provider.Options{Group: group})
 	defer l.Close()
 	a, b = new(end), new(end)
 	go func() {
@@ -149,4 +160,34 @@ func TestFaults(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAFloodingPeerLeavesTheOthersTheirReceives(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := New()
+		hub := newDevice(f, provider.Env{})
+		flooder, flooded := join(t, newDevice(f, provider.Env{}), hub, 1)
+		other, heard := join(t, newDevice(f, provider.Env{}), hub, 1)
+		credit := flooded.Limits().Receives
+
+		// With all its credit spent, and nothing taken.
+		flooder.send(make([]int, credit)...)
+		synctest.Wait()
+		other.send(make([]int, credit)...)
+		if heard.expect(t, credit, nil); f.Stats().NotReady != 0 {
+			t.Error("a packet found no receive")
+		}
+		flooded.expect(t, credit, nil)
+
+		// Beyond its credit it takes them all, until the first poll.
+		for range 10 {
+			flooder.expect(t, 0, nil)
+			flooder.send(make([]int, credit)...)
+		}
+		synctest.Wait()
+		other.send(1)
+		heard.expect(t, credit, nil)
+		heard.expect(t, credit+1, nil)
+		flooded.expect(t, 2*credit+1, errs.ErrWire)
+	})
 }
