@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"errors"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
@@ -18,8 +19,9 @@ func WrittenBack(b []byte) bool {
 		} else if info.Type != mapped {
 			continue
 		}
-		name := make([]uint16, windows.MAX_LONG_PATH) // a section in the paging file has none
-		if n, _, _ := getMappedFileName.Call(uintptr(windows.CurrentProcess()), s.Start, uintptr(unsafe.Pointer(&name[0])), uintptr(len(name))); n > 0 {
+		var name [windows.MAX_PATH]uint16 // a longer one is cut, or gives another error
+		n, _, err := getMappedFileName.Call(uintptr(windows.CurrentProcess()), s.Start, uintptr(unsafe.Pointer(&name[0])), uintptr(len(name)))
+		if n > 0 || !errors.Is(err, windows.ERROR_FILE_INVALID) { // the answer for a section in the paging file
 			return true
 		}
 	}

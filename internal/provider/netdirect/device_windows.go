@@ -18,7 +18,7 @@ import (
 	"github.com/weft/weft/internal/provider/netdirect/nd"
 )
 
-// device is an open adapter. It is an adapter.Driver.
+// device is an open adapter. It is an adapter.Driver and an adapter.Windower.
 type device struct {
 	*adapter.Device
 	owner  *netdirect
@@ -30,6 +30,8 @@ type device struct {
 	info   nd.AdapterInfo
 	queues atomic.Uint32 // that have been made
 	gone   atomic.Bool   // it was removed; one in its place is opened afresh
+
+	noWindows atomic.Bool // the driver has refused one
 }
 
 func openDevice(p *netdirect, dr driver, id uint64, name netip.Addr) (*device, error) {
@@ -135,7 +137,11 @@ func (d *device) Register(b []byte, rights adapter.Rights) (adapter.Keys, error)
 		return adapter.Keys{}, d.registerError(s, len(b))
 	}
 	local, remote := r.Tokens()
-	return adapter.Keys{Local: local, Remote: d.swap(remote), Handle: r}, nil
+	k := adapter.Keys{Local: local, Remote: d.swap(remote), Handle: r}
+	if d.hasWindows(len(b)) {
+		k.Granted = rights & adapter.Windows
+	}
+	return k, nil
 }
 
 func (d *device) Deregister(k adapter.Keys) {

@@ -142,6 +142,8 @@ func (d *device) resultError(r *nd.Result) error {
 		e = explanation{errs.ErrWire, "the peer sent a message longer than the receives posted for it", "raise ConnConfig.MaxMessage, or have the peer send less at once"}
 	case oneSided && (s == nd.AccessViolation || s == nd.DataError): // drivers give these for RemoteError too
 		e = statuses[nd.RemoteError]
+	case !receive && (r.Type == nd.TypeBind || r.Type == nd.TypeInvalidate) && (s == nd.AccessViolation || s == nd.InvalidDeviceRequest):
+		e = explanation{errs.ErrPeerLost, "peer lost: the adapter could not open or shut a memory window", reportIt}
 	case !receive && !oneSided && (s == nd.RemoteError || s == nd.DataError):
 		e = explanation{errs.ErrWire, "the peer's adapter refused a message", "have the peer post longer receives, and earlier"}
 	case s == nd.IOTimeout:

@@ -5,6 +5,9 @@ package netdirect
 import (
 	"errors"
 	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -107,6 +110,7 @@ func TestKindsOfFailedRequests(t *testing.T) {
 		{nd.TypeSend, nd.RemoteError, errs.ErrWire},
 		{nd.TypeSend, nd.IOTimeout, errs.ErrPeerLost},
 		{nd.TypeSend, nd.InvalidDeviceRequest, errs.ErrPeerLost},
+		{nd.TypeBind, nd.AccessViolation, errs.ErrPeerLost},
 		{nd.TypeReceive, nd.BufferOverflow, errs.ErrWire},
 		{nd.TypeReceive, nd.DataOverrun, errs.ErrWire},
 		{nd.TypeReceive, nd.Canceled, errs.ErrPeerLost},
@@ -139,5 +143,32 @@ func TestRegisteringAllocatesNothing(t *testing.T) {
 		d.Deregister(keys)
 	}); n != 0 {
 		t.Errorf("%v allocations", n)
+	}
+}
+
+func TestNetworks(t *testing.T) {
+	addrs, err := net.InterfaceAddrs()
+	if err != nil {
+		t.Fatal(err)
+	}
+	i := slices.IndexFunc(addrs, func(a net.Addr) bool { return a.(*net.IPNet).IP.IsGlobalUnicast() })
+	if i < 0 {
+		t.Skip("this needs an interface with an address other than loopback")
+	}
+	want := provider.Network{Addr: netip.MustParsePrefix(addrs[i].String())}
+	// Neither loopback counts, nor an address that no interface has, nor one that no adapter has.
+	for settings, want := range map[string][]provider.Network{"address=" + want.Addr.Addr().String(): {want}, "": nil} {
+		t.Run(settings, func(t *testing.T) {
+			env := testEnv()
+			env.NetDirect.DLL = ndstandin.Use(t, "address=127.0.0.1,address=203.0.113.77,"+settings).Path
+			p, err := Open(env)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer p.Close()
+			if got := p.(provider.Pinner).Networks(); !slices.Equal(got, want) {
+				t.Errorf("got %v, want %v", got, want)
+			}
+		})
 	}
 }

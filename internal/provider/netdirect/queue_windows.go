@@ -125,6 +125,10 @@ func (q *queue) Send(chain []adapter.Request) error {
 			s = q.qp.Write(r.ID, q.describe(r), r.Target.Addr, q.dev.swap(r.Target.Key), flags)
 		case provider.Read:
 			s = q.qp.Read(r.ID, q.describe(r), r.Target.Addr, q.dev.swap(r.Target.Key), flags)
+		case adapter.Bind:
+			s = q.bind(r)
+		case adapter.Unbind:
+			s = q.unbind(r)
 		}
 		if s == nd.RemoteError { // a read may fail at once
 			return q.dev.failure(s, "read through")

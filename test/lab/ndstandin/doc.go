@@ -25,14 +25,14 @@
 //	flags          flags that the call does not take
 //	limit          over a limit of the adapter or queue pair; a full queue
 //	inline         inline data over the queue pair's limit
-//	empty          an SGE or region of no bytes
-//	unregistered   an SGE outside its token's region, when posted or when used
-//	rights         a receive or read into a region without the flags for it
-//	remote-access  the peer's read or write had a bad key, range or right
+//	empty          an SGE, region or window of no bytes
+//	unregistered   an SGE outside its token's region, when posted or when used; a window outside its region
+//	rights         a receive, read or window in a region without the flags for it
+//	remote-access  the peer's read or write had a bad key, range or right, or another connection's window
 //	no-receive     a message came with no receive posted
 //	short-receive  a message was longer than its receive
 //	overrun        a CQ overflowed
-//	order          a call in the wrong state; memory freed while registered
+//	order          a call in the wrong state; memory freed while registered, or deregistered under a window
 //	overlapped     an OVERLAPPED reused before its result was taken, or misused
 //	released       an object used after its last Release
 //	leak           a region released while registered; objects live at exit
@@ -40,6 +40,8 @@
 //
 // A call that returned PENDING takes effect only when GetOverlappedResult has given
 // its result. A request holds its queue slot until its result, or a later one, is polled.
+// A window has its token when Bind returns, and opens and shuts as the send queue gets to its
+// requests. Releasing it shuts it at once. It cannot be bound again until it is shut.
 //
 // # Settings
 //
@@ -57,6 +59,7 @@
 //	pad=garbage|zero|none          what fills private data to its full length
 //	swap=1|0                       whether remote tokens are in network order
 //	onekey=1|0                     whether the local token is the key, which reveals that order
+//	windows=1|0                    0: CreateMemoryWindow is not supported
 //	crc=0|1                        whether to ask for MPA's CRC
 //	delay=0                        milliseconds before a connection's thread acts
 //	address=IP                     repeatable; by default loopback and the machine's IPv4 addresses
@@ -66,12 +69,13 @@
 //
 //	inline=0  send-sge=3  recv-sge=2  read-sge=1  send-depth=63  recv-depth=127  cq-depth=1021
 //	reads-in=5  reads-out=3  caller-data=56  callee-data=148  transfer=16777213  registration=1073737731
+//	window=0, which is no limit
 //
 // Faults:
 //
 //	fail=CALL:STATUS[:N]  repeatable; every call of that name, or the Nth, fails with the hexadecimal
 //	                      status: Connect:C0000236 is a refusal, Connect:C00000B5 a timeout, and
-//	                      Connect:103 stays pending until it is cancelled
+//	                      Connect:103 stays pending until it is cancelled. A queue pair's Bind is BindWindow
 //	pinned=BYTES          registering more than this in all fails
 //	mtu=BYTES             a longer send, write or read times out, as on a path that drops large packets
 //	remove-after=N        the device is removed at the Nth send, write or read

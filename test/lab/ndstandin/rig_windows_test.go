@@ -12,6 +12,9 @@ import (
 
 const (
 	pending           = 0x103
+	deviceBusy        = 0x80000011
+	invalidRequest    = 0xC0000010
+	notSupported      = 0xC00000BB
 	bufferOverflow    = 0x80000005
 	noMoreEntries     = 0x8000001A
 	accessViolation   = 0xC0000005
@@ -24,7 +27,7 @@ const (
 	deviceRemoved     = 0xC00002B6
 
 	localWrite, remoteRead, remoteWrite, readSink, allRights = 1, 2, 5, 8, 15
-	silent, inline                                           = 1, 0x20
+	silent, fence, allowRead, allowWrite, inline             = 1, 2, 8, 0x10, 0x20
 
 	patience = 30 * time.Second
 )
@@ -38,6 +41,7 @@ const (
 	register, deregister, localToken, remoteToken                                      = 5, 6, 7, 8
 	send, receive, read, write                                                         = 4, 5, 8, 9
 	bind, connect, completeConnect, accept, reject, privateData, watch, disconnect     = 5, 6, 7, 8, 9, 11, 14, 15
+	createWindow, windowToken, bindWindow, invalidate                                  = 8, 3, 6, 7
 	listen, listenerAddress, getRequest                                                = 6, 7, 8
 )
 
@@ -55,6 +59,7 @@ var (
 	iidAdapter   = guid("D89C798C-4823-4D69-846C-DFDCCFF9E5F3")
 	iidCQ        = guid("20CC445E-64A0-4CBB-AA75-F6A7251FDA9E")
 	iidRegion    = guid("55DFEA2F-BC56-4982-8A45-0301BE46C413")
+	iidWindow    = guid("070FE1F5-0AB5-4361-88DB-974BA704D4B9")
 	iidQP        = guid("EEF2F332-B75D-4063-BCE3-3A0BAD2D02CE")
 	iidConnector = guid("7DD615C4-6B4C-4866-950C-F3B1D25A5302")
 	iidListener  = guid("65D23D83-3A57-4E02-86A4-350165C2D130")

@@ -76,8 +76,8 @@ func (d *DLL) Configure(settings string) error {
 // Violations takes the violations since the last call, or the first 32 KiB of them.
 func (d *DLL) Violations() []Violation { return parseViolations(d.text("StandinViolations")) }
 
-// Live counts what has not been released, by kind: adapter, cq, region, qp, connector,
-// listener, registration, request and file. Kinds with none are left out.
+// Live counts what has not been released, by kind: adapter, cq, region, window, qp,
+// connector, listener, registration, request and file. Kinds with none are left out.
 func (d *DLL) Live() map[string]int {
 	live := map[string]int{}
 	for field := range strings.FieldsSeq(d.text("StandinLive")) {

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -15,11 +16,13 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// mistakes each cause one kind of violation, and check how the stand-in refuses them.
-var mistakes = []struct {
+// mistake causes one kind of violation, and checks how the stand-in refuses it.
+type mistake struct {
 	kind, name, settings string
 	make                 func(r *rig)
-}{
+}
+
+var mistakes = []mistake{
 	{"argument", "InfoVersion 1", "", func(r *rig) {
 		info, size := [24]uint32{1}, uint32(96)
 		r.refused(r.adapter.call(query, ptr(&info), ptr(&size)))
@@ -229,7 +232,7 @@ func refusedAccess(r *rig, slot int, address uintptr, token uint32) {
 
 func TestViolations(t *testing.T) {
 	tried := map[string]bool{}
-	for _, m := range mistakes {
+	for _, m := range slices.Concat(mistakes, windowMistakes) {
 		tried[m.kind] = true
 		t.Run(m.kind+"/"+m.name, func(t *testing.T) {
 			r := newRig(t, m.settings)

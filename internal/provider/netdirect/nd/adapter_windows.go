@@ -61,6 +61,12 @@ func (a *Adapter) CreateMemoryRegion(file windows.Handle) (r *MemoryRegion, s St
 	return r, s
 }
 
+// CreateMemoryWindow makes one that is not bound.
+func (a *Adapter) CreateMemoryWindow() (w *MemoryWindow, s Status) {
+	s = status(syscall.SyscallN(a.slots[8], a.this(), uintptr(unsafe.Pointer(&iidMemoryWindow)), uintptr(unsafe.Pointer(&w))))
+	return w, s
+}
+
 // CreateQueuePair makes one whose requests have one SGE, and all complete on cq with the context given.
 func (a *Adapter) CreateQueuePair(cq *CompletionQueue, context uintptr, receives, sends, inline int) (qp *QueuePair, s Status) {
 	s = status(syscall.SyscallN(a.slots[10], a.this(), uintptr(unsafe.Pointer(&iidQueuePair)), cq.this(), cq.this(), context,
@@ -95,4 +101,13 @@ func (r *MemoryRegion) Tokens() (local, remote uint32) {
 	l, _, _ := syscall.SyscallN(r.slots[7], r.this())
 	m, _, _ := syscall.SyscallN(r.slots[8], r.this())
 	return uint32(l), uint32(m)
+}
+
+// MemoryWindow is IND2MemoryWindow.
+type MemoryWindow struct{ object }
+
+// Token returns the remote token, in network order. It is known as soon as Bind has returned.
+func (w *MemoryWindow) Token() uint32 {
+	t, _, _ := syscall.SyscallN(w.slots[3], w.this())
+	return uint32(t)
 }

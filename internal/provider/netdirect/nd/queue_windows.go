@@ -47,6 +47,15 @@ func (qp *QueuePair) Receive(id uint64, sge *SGE) Status {
 	return status(syscall.SyscallN(qp.slots[5], qp.this(), uintptr(id), uintptr(unsafe.Pointer(sge)), count(sge)))
 }
 
+// Bind opens b, which lies in r, to the peer through w.
+func (qp *QueuePair) Bind(id uint64, r *MemoryRegion, w *MemoryWindow, b []byte, flags RequestFlags) Status {
+	return status(syscall.SyscallN(qp.slots[6], qp.this(), uintptr(id), r.this(), w.this(), uintptr(start(b)), uintptr(len(b)), uintptr(flags)))
+}
+
+func (qp *QueuePair) Invalidate(id uint64, w *MemoryWindow, flags RequestFlags) Status {
+	return status(syscall.SyscallN(qp.slots[7], qp.this(), uintptr(id), w.this(), uintptr(flags)))
+}
+
 func (qp *QueuePair) Read(id uint64, sge *SGE, addr uint64, token uint32, flags RequestFlags) Status {
 	return status(syscall.SyscallN(qp.slots[8], qp.this(), uintptr(id), uintptr(unsafe.Pointer(sge)), count(sge), uintptr(addr), uintptr(token), uintptr(flags)))
 }

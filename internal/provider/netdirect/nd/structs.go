@@ -65,11 +65,12 @@ const (
 	ReadSink    RegionFlags = 0x8
 )
 
-// RequestFlags qualify a send, write or read.
+// RequestFlags qualify a request on the send queue.
 type RequestFlags uint32
 
 // The flags in use.
 const (
-	Silent RequestFlags = 0x01 // success yields no Result
-	Inline RequestFlags = 0x20
+	Silent     RequestFlags = 0x01 // success yields no Result
+	AllowWrite RequestFlags = 0x10 // of a Bind
+	Inline     RequestFlags = 0x20
 )

@@ -8,7 +8,7 @@ const char *const violation_names[V_KINDS] = {
 };
 
 const char *const kind_names[KINDS] = {
-	"factory", "provider", "adapter", "cq", "region", "qp", "connector", "listener", "registration", "request", "file",
+	"factory", "provider", "adapter", "cq", "region", "window", "qp", "connector", "listener", "registration", "request", "file",
 };
 
 int live[KINDS];

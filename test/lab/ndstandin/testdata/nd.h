@@ -14,6 +14,7 @@ typedef uint64_t wide;
 #define S_TIMEOUT 0x102u
 #define S_PENDING 0x103u
 #define S_BUFFER_OVERFLOW 0x80000005u
+#define S_DEVICE_BUSY 0x80000011u
 #define S_NO_MORE_ENTRIES 0x8000001Au
 #define S_UNSUCCESSFUL 0xC0000001u
 #define S_ACCESS_VIOLATION 0xC0000005u
@@ -45,6 +46,7 @@ typedef uint64_t wide;
 #define GUID_ADAPTER {0xD89C798C, 0x4823, 0x4D69, {0x84, 0x6C, 0xDF, 0xDC, 0xCF, 0xF9, 0xE5, 0xF3}}
 #define GUID_CQ {0x20CC445E, 0x64A0, 0x4CBB, {0xAA, 0x75, 0xF6, 0xA7, 0x25, 0x1F, 0xDA, 0x9E}}
 #define GUID_REGION {0x55DFEA2F, 0xBC56, 0x4982, {0x8A, 0x45, 0x03, 0x01, 0xBE, 0x46, 0xC4, 0x13}}
+#define GUID_WINDOW {0x070FE1F5, 0x0AB5, 0x4361, {0x88, 0xDB, 0x97, 0x4B, 0xA7, 0x04, 0xD4, 0xB9}}
 #define GUID_QP {0xEEF2F332, 0xB75D, 0x4063, {0xBC, 0xE3, 0x3A, 0x0B, 0xAD, 0x2D, 0x02, 0xCE}}
 #define GUID_CONNECTOR {0x7DD615C4, 0x6B4C, 0x4866, {0x95, 0x0C, 0xF3, 0xB1, 0xD2, 0x5A, 0x53, 0x02}}
 #define GUID_LISTENER {0x65D23D83, 0x3A57, 0x4E02, {0x86, 0xA4, 0x35, 0x01, 0x65, 0xC2, 0xD1, 0x30}}
@@ -61,9 +63,9 @@ typedef uint64_t wide;
 #define MR_READ_SINK 8u
 #define MR_DO_NOT_SECURE 0x80000000u
 
-enum { OP_SILENT = 1, OP_FENCE = 2, OP_SOLICIT = 4, OP_INLINE = 0x20 };
+enum { OP_SILENT = 1, OP_FENCE = 2, OP_SOLICIT = 4, OP_ALLOW_READ = 8, OP_ALLOW_WRITE = 0x10, OP_INLINE = 0x20 };
 enum { NOTIFY_ERRORS, NOTIFY_ANY, NOTIFY_SOLICITED };
-enum { TYPE_RECEIVE, TYPE_SEND, TYPE_READ = 4, TYPE_WRITE };
+enum { TYPE_RECEIVE, TYPE_SEND, TYPE_BIND, TYPE_INVALIDATE, TYPE_READ, TYPE_WRITE };
 
 typedef struct {
 	uint8_t *buffer;
@@ -92,6 +94,7 @@ typedef struct object object;
 typedef struct adapter adapter;
 typedef struct cq cq;
 typedef struct region region;
+typedef struct window window;
 typedef struct qp qp;
 typedef struct connector connector;
 typedef struct listener listener;
@@ -126,7 +129,7 @@ struct adapter_slots {
 	wide (*QueryAddressList)(object *, SOCKET_ADDRESS_LIST *, uint32_t *size);
 	wide (*CreateCompletionQueue)(adapter *, const GUID *, HANDLE, uint32_t depth, uint16_t group, uint64_t affinity, void **);
 	wide (*CreateMemoryRegion)(adapter *, const GUID *, HANDLE, void **);
-	wide (*CreateMemoryWindow)(object *);
+	wide (*CreateMemoryWindow)(adapter *, const GUID *, void **);
 	wide (*CreateSharedReceiveQueue)(object *);
 	wide (*CreateQueuePair)(adapter *, const GUID *, cq *recv, cq *send, void *context, uint32_t recv_depth,
 		uint32_t send_depth, uint32_t recv_sge, uint32_t send_sge, uint32_t inline_size, void **);
@@ -151,13 +154,18 @@ struct region_slots {
 	wide (*GetRemoteToken)(region *);
 };
 
+struct window_slots {
+	UNKNOWN_SLOTS;
+	wide (*GetRemoteToken)(window *);
+};
+
 struct qp_slots {
 	UNKNOWN_SLOTS;
 	wide (*Flush)(qp *);
 	wide (*Send)(qp *, void *context, const nd_sge *, uint32_t n, uint32_t flags);
 	wide (*Receive)(qp *, void *context, const nd_sge *, uint32_t n);
-	wide (*Bind)(object *);
-	wide (*Invalidate)(object *);
+	wide (*Bind)(qp *, void *context, region *, window *, const void *, uint64_t size, uint32_t flags);
+	wide (*Invalidate)(qp *, void *context, window *, uint32_t flags);
 	wide (*Read)(qp *, void *context, const nd_sge *, uint32_t n, uint64_t address, uint32_t token, uint32_t flags);
 	wide (*Write)(qp *, void *context, const nd_sge *, uint32_t n, uint64_t address, uint32_t token, uint32_t flags);
 };

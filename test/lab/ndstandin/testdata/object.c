@@ -121,7 +121,7 @@ wide Release(object *o) {
 
 wide Unsupported(object *o) {
 	METHOD(o);
-	return widen(violate(V_LIMIT, S_NOT_SUPPORTED, "there are no memory windows, shared receive queues or CQ resizing"));
+	return widen(violate(V_LIMIT, S_NOT_SUPPORTED, "there are no shared receive queues or CQ resizing"));
 }
 
 void remove_device(adapter *a) {

@@ -19,7 +19,7 @@ static wide Query(adapter *a, nd_info *info, uint32_t *size) {
 
 static const struct adapter_slots adapter_slots = {
 	UNKNOWN_METHODS, CreateOverlappedFile, Query, QueryAddressList, CreateCompletionQueue, CreateMemoryRegion,
-	Unsupported, Unsupported, CreateQueuePair, Unsupported, CreateConnector, CreateListener,
+	CreateMemoryWindow, Unsupported, CreateQueuePair, Unsupported, CreateConnector, CreateListener,
 };
 static const struct class adapter_class = {.kind = ADAPTER, .iid = GUID_ADAPTER, .slots = &adapter_slots, .size = sizeof(adapter)};
 

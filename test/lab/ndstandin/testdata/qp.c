@@ -1,7 +1,7 @@
 // Queue pairs: what may be posted, and how it completes.
 #include "standin.h"
 
-static const char *const type_names[] = {[TYPE_RECEIVE] = "Receive", [TYPE_SEND] = "Send", [TYPE_READ] = "Read", [TYPE_WRITE] = "Write"};
+static const char *const type_names[] = {"Receive", "Send", "Bind", "Invalidate", "Read", "Write"};
 
 // qp_complete ends the oldest request of a queue.
 void qp_complete(qp *p, queue *q, status s, uint32_t bytes, bool solicited) {
@@ -42,7 +42,7 @@ void qp_fail_users(cq *q) {
 
 static bool check_sge(qp *p, work *w, const nd_sge *e, const char *when) {
 	uint32_t rights = w->type == TYPE_RECEIVE ? MR_LOCAL_WRITE : w->type == TYPE_READ ? MR_LOCAL_WRITE | MR_READ_SINK : 0;
-	verdict v = check_access(p->o.adapter, key_of_local(e->token), (uint64_t)e->buffer, e->length, rights);
+	verdict v = check_access(p, key_of_local(e->token), (uint64_t)e->buffer, e->length, rights);
 	if (v == GRANTED) return true;
 	return violate(v == BAD_RIGHTS ? V_RIGHTS : V_UNREGISTERED, false, "%s of %u bytes at %p with token %#x, %s: %s",
 		type_names[w->type], e->length, (void *)e->buffer, e->token, when, verdict_names[v]);
@@ -69,13 +69,15 @@ bool work_copy(qp *p, work *w, uint32_t offset, uint8_t *bytes, uint32_t n) {
 static status check_shape(qp *p, queue *q, work *w, const nd_sge *sge) {
 	static const uint32_t known[] = {
 		[TYPE_SEND] = OP_SILENT | OP_FENCE | OP_SOLICIT | OP_INLINE,
+		[TYPE_BIND] = OP_SILENT | OP_FENCE | OP_ALLOW_READ | OP_ALLOW_WRITE,
+		[TYPE_INVALIDATE] = OP_SILENT | OP_FENCE,
 		[TYPE_READ] = OP_SILENT | OP_FENCE,
 		[TYPE_WRITE] = OP_SILENT | OP_FENCE | OP_INLINE,
 	};
 	const nd_info *info = &p->o.adapter->info;
 	const char *call = type_names[w->type];
 	if (w->flags & ~known[w->type])
-		return violate(V_FLAGS, S_INVALID_PARAMETER_N(w->type == TYPE_SEND ? 4 : 6), "%s with flags %#x", call, w->flags);
+		return violate(V_FLAGS, S_INVALID_PARAMETER_N(w->type == TYPE_SEND ? 4 : w->type == TYPE_INVALIDATE ? 3 : 6), "%s with flags %#x", call, w->flags);
 	if (w->n_sge && !sge) return violate(V_ARGUMENT, S_INVALID_PARAMETER_N(2), "%s with a count and no SGEs", call);
 	uint32_t most = w->type == TYPE_READ ? min(q->max_sge, info->read_sge) : q->max_sge;
 	if (w->n_sge > most && !(w->flags & OP_INLINE))
@@ -102,10 +104,23 @@ static status check_may_send(qp *p, work *w) {
 	return 0;
 }
 
+static status admit(qp *p, queue *q, work *w, const nd_sge *sge) {
+	status s = q == &p->sq ? check_may_send(p, w) : 0;
+	return s ? s : check_shape(p, q, w, sge);
+}
+
+static void enqueue(qp *p, queue *q, work *w) {
+	*work_at(q, q->posted++) = *w;
+	if (p->failed) qp_fail(p);
+	else if (q == &p->rq) return;
+	else if (p->peer_gone) qp_fail_at(p, 0, S_IO_TIMEOUT);
+	else stream_wake(p->stream);
+}
+
 static status post(qp *p, work w, const nd_sge *sge) {
 	queue *q = w.type == TYPE_RECEIVE ? &p->rq : &p->sq;
-	status s = q == &p->sq ? check_may_send(p, &w) : 0;
-	if (s || (s = check_shape(p, q, &w, sge))) return s;
+	status s = admit(p, q, &w, sge);
+	if (s) return s;
 	if (w.flags & OP_INLINE) {
 		uint8_t *to = w.copy = allocate(w.length + 1);
 		for (uint32_t i = 0; i < w.n_sge; to += sge[i++].length) memcpy(to, sge[i].buffer, sge[i].length);
@@ -117,11 +132,7 @@ static status post(qp *p, work w, const nd_sge *sge) {
 		}
 	}
 	if (q == &p->sq && w.length > settings.mtu && !w.doom) w.doom = S_IO_TIMEOUT;
-	*work_at(q, q->posted++) = w;
-	if (p->failed) qp_fail(p);
-	else if (q == &p->rq) return 0;
-	else if (p->peer_gone) qp_fail_at(p, 0, S_IO_TIMEOUT);
-	else stream_wake(p->stream);
+	enqueue(p, q, &w);
 	if (q == &p->sq && settings.remove_after && !--settings.remove_after) remove_device(p->o.adapter);
 	return 0;
 }
@@ -134,6 +145,27 @@ static wide Send(qp *p, void *context, const nd_sge *sge, uint32_t n, uint32_t f
 static wide Receive(qp *p, void *context, const nd_sge *sge, uint32_t n) {
 	WORKING_METHOD(p);
 	return widen(post(p, (work){.type = TYPE_RECEIVE, .context = context, .n_sge = n}, sge));
+}
+
+static wide Bind(qp *p, void *context, region *r, window *m, const void *buffer, uint64_t size, uint32_t flags) {
+	GUARD(check_working(&p->o, "BindWindow")); // a fault for Bind is a connector's or a listener's
+	work w = {.type = TYPE_BIND, .context = context, .flags = flags, .window = m};
+	TRY(check_argument(&p->o, r, REGION, __func__));
+	TRY(check_argument(&p->o, m, WINDOW, __func__));
+	TRY(admit(p, &p->sq, &w, NULL));
+	TRY(window_bind(p, &w, r, (uint64_t)buffer, size));
+	enqueue(p, &p->sq, &w);
+	return widen(0);
+}
+
+static wide Invalidate(qp *p, void *context, window *m, uint32_t flags) {
+	WORKING_METHOD(p);
+	work w = {.type = TYPE_INVALIDATE, .context = context, .flags = flags, .window = m};
+	TRY(check_argument(&p->o, m, WINDOW, __func__));
+	TRY(admit(p, &p->sq, &w, NULL));
+	window_invalidate(p, &w);
+	enqueue(p, &p->sq, &w);
+	return widen(0);
 }
 
 static wide Read(qp *p, void *context, const nd_sge *sge, uint32_t n, uint64_t at, uint32_t token, uint32_t flags) {
@@ -163,7 +195,7 @@ static void destroy(object *o) {
 	free(p->rq.ring);
 }
 
-static const struct qp_slots slots = {UNKNOWN_METHODS, Flush, Send, Receive, Unsupported, Unsupported, Read, Write};
+static const struct qp_slots slots = {UNKNOWN_METHODS, Flush, Send, Receive, Bind, Invalidate, Read, Write};
 static const struct class class = {.kind = QP, .iid = GUID_QP, .slots = &slots, .size = sizeof(qp), .destroy = destroy, .remove = fail};
 
 static status check_size(int parameter, const char *what, uint32_t n, uint32_t least, uint32_t most) {

@@ -18,7 +18,7 @@ uint16_t refuse_access(verdict v, bool read, uint32_t key, uint64_t at, uint32_t
 
 static uint16_t on_write(stream *s, uint32_t key, uint64_t at, const uint8_t *p, uint32_t n) {
 	if (!n) return 0;
-	verdict v = check_access(s->qp->o.adapter, key, at, n, MR_REMOTE_WRITE);
+	verdict v = check_access(s->qp, key, at, n, MR_REMOTE_WRITE);
 	if (v != GRANTED) return refuse_access(v, false, key, at, n);
 	memcpy((void *)at, p, n);
 	return 0;
@@ -80,7 +80,7 @@ static uint16_t on_read(stream *s, uint32_t msn, const uint8_t *p, uint32_t n) {
 	uint32_t most = s->reads_in || !r.length; // an empty read may only say that the peer is ready
 	while (most < s->reads_in) most *= 2;     // siw rounds up
 	if (s->n_owed >= most) return malformed(T_STREAM, "more reads at once than were agreed");
-	verdict v = r.length ? check_access(s->qp->o.adapter, r.key, r.source, r.length, MR_REMOTE_READ) : GRANTED;
+	verdict v = r.length ? check_access(s->qp, r.key, r.source, r.length, MR_REMOTE_READ) : GRANTED;
 	if (v != GRANTED) return refuse_access(v, true, r.key, r.source, r.length);
 	s->owed[(s->owed_head + s->n_owed++) % MAX_READS] = r;
 	return 0;

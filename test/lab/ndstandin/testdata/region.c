@@ -1,34 +1,20 @@
-// Memory regions, their keys and their tokens.
-//
-// A key is what goes on the wire as an STag. Its middle 16 bits are a slot in a
-// table. Its top bit is set and the top bit of its low byte is not, so a key in the
-// wrong byte order is never valid.
+// Memory regions.
 #include "standin.h"
 
 struct region {
 	object o;
 	enum { EMPTY, PINNING, PINNED, UNPINNING } state;
-	uint64_t base, size;
-	uint32_t rights, key;
+	grant grant;
+	int windows; // that are bound to it
 };
 
-const char *const verdict_names[] = {"granted", "no region has that key", "outside the region", "the region lacks the right"};
-
-static region *table[1 << 16];
-static uint16_t last_slot;
-
-static uint16_t slot_of(uint32_t key) { return (uint16_t)(key >> 8); }
-
-// Both conversions are their own inverses.
-uint32_t key_of_local(uint32_t token) { return settings.onekey ? token : token ^ 0x805A3C00; }
-uint32_t key_of_remote(uint32_t token) { return settings.swap ? __builtin_bswap32(token) : token; }
-
-verdict check_access(adapter *a, uint32_t key, uint64_t at, uint64_t n, uint32_t rights) {
-	region *r = table[slot_of(key)];
-	if (!r || r->key != key || r->o.adapter != a || r->state == PINNING) return BAD_KEY;
-	if (at < r->base || n > r->size || at - r->base > r->size - n) return BAD_RANGE;
-	return (r->rights & rights) == rights ? GRANTED : BAD_RIGHTS;
+verdict region_hold(region *r, uint64_t at, uint64_t n, uint32_t rights) {
+	verdict v = r->state == PINNED ? grant_covers(&r->grant, at, n, rights) : BAD_KEY;
+	r->windows += v == GRANTED;
+	return v;
 }
+
+void region_drop(region *r) { r->windows--; }
 
 // mapped reports whether all of a range is memory with one of these protections.
 static bool mapped(uint64_t at, uint64_t n, DWORD protections) {
@@ -46,15 +32,17 @@ enum {
 
 static void registered(object *o, status s) {
 	(void)s;
-	((region *)o)->state = PINNED;
+	region *r = (region *)o;
+	r->state = PINNED;
+	r->grant.open = true;
 }
 
 static void deregistered(object *o, status s) {
 	(void)s;
 	region *r = (region *)o;
-	if (!mapped(r->base, r->size, READABLE)) violate(V_ORDER, 0, "memory at %#llx was freed while registered", r->base);
-	table[slot_of(r->key)] = NULL;
-	o->adapter->pinned -= r->size;
+	if (!mapped(r->grant.base, r->grant.size, READABLE)) violate(V_ORDER, 0, "memory at %#llx was freed while registered", r->grant.base);
+	grant_remove(&r->grant);
+	o->adapter->pinned -= r->grant.size;
 	live[REGISTRATION]--;
 	r->state = EMPTY;
 }
@@ -76,15 +64,11 @@ static wide Register(region *r, uint8_t *buffer, uint64_t size, uint32_t flags, 
 	// A caller cannot foresee these two, so they are no violations.
 	if (flags & MR_LOCAL_WRITE && !mapped(base, size, WRITABLE))
 		return widen(finish_by_seed(&r->o, ov, S_ACCESS_VIOLATION, NULL, NULL));
-	if (a->pinned + size > settings.pinned || live[REGISTRATION] == COUNT(table))
+	if (a->pinned + size > settings.pinned || !keys_left())
 		return widen(finish_by_seed(&r->o, ov, S_INSUFFICIENT_RESOURCES, NULL, NULL));
 
-	while (table[++last_slot]) {}
-	table[last_slot] = r;
-	r->key = 0x80000000 | (draw() & 0x7F00007F) | (uint32_t)last_slot << 8;
-	r->base = base;
-	r->size = size;
-	r->rights = flags;
+	r->grant = (grant){.adapter = a, .base = base, .size = size, .rights = flags};
+	grant_add(&r->grant);
 	r->state = PINNING;
 	a->pinned += size;
 	live[REGISTRATION]++;
@@ -100,24 +84,25 @@ static wide Deregister(region *r, OVERLAPPED *ov) {
 	METHOD(r);
 	TRY(check_idle(ov, __func__));
 	TRY(check_registered(r, __func__));
+	if (r->windows) return widen(violate(V_ORDER, S_DEVICE_BUSY, "Deregister of a region with %d windows bound to it", r->windows));
 	r->state = UNPINNING;
 	return widen(finish_by_seed(&r->o, ov, 0, deregistered, &r->o));
 }
 
 static wide GetLocalToken(region *r) {
 	METHOD(r);
-	return widen(check_registered(r, __func__) ? 0 : key_of_local(r->key));
+	return widen(check_registered(r, __func__) ? 0 : key_of_local(r->grant.key));
 }
 
 static wide GetRemoteToken(region *r) {
 	METHOD(r);
-	return widen(check_registered(r, __func__) ? 0 : key_of_remote(r->key));
+	return widen(check_registered(r, __func__) ? 0 : key_of_remote(r->grant.key));
 }
 
 static void destroy(object *o) {
 	region *r = (region *)o;
 	if (r->state == EMPTY) return;
-	violate(V_LEAK, 0, "Release of a region before Deregister has finished leaves %llu bytes locked", r->size);
+	violate(V_LEAK, 0, "Release of a region before Deregister has finished leaves %llu bytes locked", r->grant.size);
 	deregistered(o, 0);
 }
 

@@ -4,7 +4,7 @@
 struct settings settings;
 
 static const struct settings defaults = {
-	.seed = 1, .acks = 1, .swap = 1, .onekey = 1, .pinned = UINT64_MAX, .mtu = UINT32_MAX,
+	.seed = 1, .acks = 1, .swap = 1, .onekey = 1, .windows = 1, .pinned = UINT64_MAX, .mtu = UINT32_MAX,
 	.info = {
 		.version = INFO_VERSION, .vendor = 0xFFFE, .device = 0x5749, .id = 0x0123456789ABCDEF,
 		.registration = (1 << 30) - 4093, .transfer = (16 << 20) - 3,
@@ -33,11 +33,13 @@ static const struct option {
 	{"crc", FIELD(crc), 1, {0}},
 	{"swap", FIELD(swap), 1, {0}},
 	{"onekey", FIELD(onekey), 1, {0}},
+	{"windows", FIELD(windows), 1, {0}},
 	{"delay", FIELD(delay), 60000, {0}},
 	{"mtu", FIELD(mtu), UINT32_MAX, {0}},
 	{"remove-after", FIELD(remove_after), UINT32_MAX, {0}},
 	{"pinned", FIELD(pinned), UINT64_MAX, {0}},
 	{"registration", FIELD(info.registration), UINT64_MAX, {0}},
+	{"window", FIELD(info.window), UINT64_MAX, {0}},
 	{"transfer", FIELD(info.transfer), UINT32_MAX, {0}},
 	{"inline", FIELD(info.inline_size), 4096, {0}},
 	{"send-sge", FIELD(info.send_sge), MAX_SGE, {0}},
@@ -57,7 +59,7 @@ static const char *const fallible[] = {
 	"DllGetClassObject", "QueryAddressList", "ResolveAddress", "OpenAdapter", "Query", "CreateOverlappedFile",
 	"CreateCompletionQueue", "CreateMemoryRegion", "CreateQueuePair", "CreateConnector", "CreateListener", "Notify",
 	"Register", "Send", "Receive", "Read", "Write", "Bind", "Connect", "CompleteConnect", "Accept", "Reject",
-	"NotifyDisconnect", "Listen", "GetConnectionRequest",
+	"NotifyDisconnect", "Listen", "GetConnectionRequest", "CreateMemoryWindow", "BindWindow", "Invalidate",
 };
 
 static uint64_t random_state;

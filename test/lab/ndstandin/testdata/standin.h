@@ -25,7 +25,7 @@ typedef enum {
 	V_SHORT_RECEIVE, V_OVERRUN, V_ORDER, V_OVERLAPPED, V_RELEASED, V_LEAK, V_WIRE, V_KINDS
 } violation;
 
-typedef enum { FACTORY, PROVIDER, ADAPTER, CQ, REGION, QP, CONNECTOR, LISTENER, REGISTRATION, REQUEST, OPEN_FILE, KINDS } kind;
+typedef enum { FACTORY, PROVIDER, ADAPTER, CQ, REGION, WINDOW, QP, CONNECTOR, LISTENER, REGISTRATION, REQUEST, OPEN_FILE, KINDS } kind;
 
 extern const char *const violation_names[V_KINDS], *const kind_names[KINDS];
 extern int live[KINDS];
@@ -42,7 +42,7 @@ enum { PAD_GARBAGE, PAD_ZERO, PAD_NONE };
 
 extern struct settings {
 	nd_info info;
-	uint32_t seed, entry, iwarp, acks, finish, flush, pad, crc, swap, onekey, delay, mtu, remove_after;
+	uint32_t seed, entry, iwarp, acks, finish, flush, pad, crc, swap, onekey, windows, delay, mtu, remove_after;
 	uint64_t pinned;
 	bool allowed[V_KINDS];
 	address addresses[MAX_ADDRESSES];
@@ -156,13 +156,31 @@ void address_resolve_loopback(address *to, const address *from);
 status bind_socket(address *, bool wildcard_ok, SOCKET *);
 wide QueryAddressList(object *, SOCKET_ADDRESS_LIST *, uint32_t *);
 
-// region.c
+// key.c
 
 typedef enum { GRANTED, BAD_KEY, BAD_RANGE, BAD_RIGHTS } verdict;
 
+// What the key of a region or a window allows, while it is open.
+typedef struct {
+	adapter *adapter;
+	qp *only; // a window's: it serves that queue pair's peer and nobody else
+	uint64_t base, size;
+	uint32_t rights, key;
+	bool open;
+} grant;
+
 extern const char *const verdict_names[];
 uint32_t key_of_local(uint32_t token), key_of_remote(uint32_t token);
-verdict check_access(adapter *, uint32_t key, uint64_t at, uint64_t n, uint32_t rights);
+bool keys_left(void);
+void grant_add(grant *), grant_remove(grant *);
+verdict grant_covers(const grant *, uint64_t at, uint64_t n, uint32_t rights);
+verdict check_access(qp *, uint32_t key, uint64_t at, uint64_t n, uint32_t rights);
+
+// region.c
+
+// region_hold counts a window on a range, if it may be granted.
+verdict region_hold(region *, uint64_t at, uint64_t n, uint32_t rights);
+void region_drop(region *);
 wide CreateMemoryRegion(adapter *, const GUID *, HANDLE, void **);
 
 // cq.c
@@ -181,7 +199,8 @@ typedef struct {
 	uint64_t address;
 	status doom; // how it will fail when its turn comes
 	nd_sge sge[MAX_SGE];
-	uint8_t *copy; // inline data
+	uint8_t *copy;  // inline data
+	window *window; // of a Bind or an Invalidate
 } work;
 
 // The counters only grow: retired <= done <= posted.
@@ -214,6 +233,13 @@ void qp_fail_users(cq *);
 bool work_copy(qp *, work *, uint32_t offset, uint8_t *p, uint32_t n);
 object *live_objects(void);
 wide CreateQueuePair(adapter *, const GUID *, cq *, cq *, void *, uint32_t, uint32_t, uint32_t, uint32_t, uint32_t, void **);
+
+// window.c
+
+status window_bind(qp *, work *, region *, uint64_t at, uint64_t n);
+void window_invalidate(qp *, work *);
+status window_execute(work *); // its turn has come
+wide CreateMemoryWindow(adapter *, const GUID *, void **);
 
 // stream.c, mpa.c, transmit.c and receive.c
 

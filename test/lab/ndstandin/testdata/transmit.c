@@ -62,7 +62,8 @@ void terminate(stream *s, uint16_t cause, const uint8_t *segment, uint32_t n) {
 void complete_sends(stream *s) {
 	for (qp *p; (p = s->qp) && p->sq.done < s->framed;) {
 		uint64_t i = p->sq.done;
-		if (i >= s->acked && (s->acks || i >= s->sent || work_at(&p->sq, i)->type == TYPE_READ)) return;
+		work *w = work_at(&p->sq, i);
+		if (!w->window && i >= s->acked && (s->acks || i >= s->sent || w->type == TYPE_READ)) return;
 		qp_complete(p, &p->sq, 0, 0, false);
 	}
 }
@@ -82,7 +83,7 @@ static void respond(stream *s) {
 	read_request *r = &s->owed[s->owed_head];
 	uint32_t n = min(r->length - s->offset, MAX_PAYLOAD);
 	uint64_t at = r->source + s->offset;
-	verdict v = n ? check_access(s->qp->o.adapter, r->key, at, n, MR_REMOTE_READ) : GRANTED;
+	verdict v = n ? check_access(s->qp, r->key, at, n, MR_REMOTE_READ) : GRANTED;
 	if (v != GRANTED) {
 		terminate(s, refuse_access(v, true, r->key, at, n), NULL, 0);
 		return;
@@ -113,11 +114,25 @@ static void send_segment(stream *s, work *w) {
 	if (!(w->flags & OP_SILENT)) s->signalled = s->framed;
 }
 
+// A Bind or an Invalidate sends nothing, but its result waits for those before it.
+static void use_window(stream *s, work *w) {
+	status failure = window_execute(w);
+	if (failure) {
+		qp_fail_at(s->qp, s->framed, failure);
+		return;
+	}
+	bool first = s->qp->sq.done == s->framed++;
+	if (!first && !(w->flags & OP_SILENT)) s->signalled = s->framed;
+	complete_sends(s);
+}
+
 // begin_request returns false if the request has to wait for earlier reads.
 static bool begin_request(stream *s, work *w) {
 	if (s->n_issued && (w->doom || w->flags & OP_FENCE)) return false;
 	if (w->doom) {
 		qp_fail_at(s->qp, s->framed, w->doom);
+	} else if (w->window) {
+		use_window(s, w);
 	} else if (w->type == TYPE_READ) {
 		if (s->n_issued >= s->reads_out) return false;
 		s->framed++;
