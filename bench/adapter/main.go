@@ -1,5 +1,5 @@
 // Adapter prints weft's ratio to perftest's ib_send_lat, ib_write_bw and
-// ib_read_bw on an RDMA adapter. ../README.md says how to run it.
+// ib_read_bw on an RDMA adapter, or counts what a call costs there. ../README.md says how to run it.
 package main
 
 import (
@@ -17,6 +17,7 @@ import (
 
 var (
 	serve    = flag.Bool("serve", false, "be the peer of another machine, on ADDRESS or that of the first active port")
+	counts   = flag.Bool("counts", false, "count what a blocking call costs, with both ends on this machine, and time nothing")
 	weftPath = flag.String("weft", "", "the weft `command` (default: build it)")
 	port     = flag.Int("port", 18520, "the first of the three ports to use")
 	runs     = flag.Int("runs", 3, "runs of each program; a figure is their median")
@@ -26,6 +27,8 @@ var (
 	spin     = flag.Duration("spin", 0, "weft perf's --spin, for a device slower than weft's own limit; perftest always spins")
 	window   = flag.Int("window", 64, "writes or reads outstanding")
 )
+
+const latencyTarget = 1.3
 
 // A comparison is one row of the table.
 type comparison struct{ program, test, op string }
@@ -41,7 +44,7 @@ func main() {
 	}
 	flag.Parse()
 	for _, size := range []int{*latSize, *bwSize} {
-		if flag.NArg() > 1 || *runs < 1 || *length <= 0 || (job{Size: size, Window: *window, Iters: minIters}).check() != nil {
+		if flag.NArg() > 1 || *counts && (*serve || flag.NArg() > 0) || *runs < 1 || *length <= 0 || (job{Size: size, Window: *window, Iters: minIters}).check() != nil {
 			flag.Usage()
 			os.Exit(2)
 		}
@@ -56,6 +59,9 @@ func run(ctx context.Context, host string) error {
 	}
 	defer cleanup()
 	switch {
+	case *counts:
+		fmt.Printf("For each call, on %s\n\n", m.device)
+		return m.count(ctx)
 	case *serve:
 		return m.serve(ctx, host)
 	case host == "":
@@ -70,19 +76,23 @@ func (m machine) compare(ctx context.Context, p peer) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "program\tbytes\tunit\tperftest\tweft\tweft/perftest\t")
 	var failures []error
+	var verdicts harness.Verdicts
 	for row, c := range comparisons {
 		j, unit, better := job{Row: row, Size: *bwSize, Window: *window}, "MB/s", "higher is better"
 		if c.isLatency() {
-			j.Size, unit, better = *latSize, "µs", "lower is better"
+			j.Size, unit = *latSize, "µs"
 		}
 		ours, theirs, err := m.measure(ctx, p, j)
 		if err != nil {
 			failures = append(failures, err)
 			continue
 		}
+		if c.isLatency() {
+			better = fmt.Sprintf("at most %v: %s", latencyTarget, verdicts.Judge(ours <= latencyTarget*theirs))
+		}
 		fmt.Fprintf(table, "%s\t%d\t%s\t%.2f\t%.2f\t%.2f\t%s\n", c.program, j.Size, unit, theirs, ours, ours/theirs, better)
 	}
-	return errors.Join(append(failures, table.Flush())...)
+	return errors.Join(append(failures, table.Flush(), verdicts.Err())...)
 }
 
 // measure lets the two take turns, so that a change in load touches both.

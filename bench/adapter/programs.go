@@ -111,11 +111,18 @@ func (m machine) runWeft(ctx context.Context, p peer, j job) (figure, perSecond 
 	return row.MB, row.Msgs, nil
 }
 
-// perftestLine is the same for both ends, to which the client adds the host. Like
+// perftest is the same for both ends, to which the client adds the host. Like
 // weft, they connect through rdma_cm, which iWARP needs.
+func (m machine) perftest(program string, size, iters int) []string {
+	line := []string{program, "--rdma_cm", "--CPU-freq", "-d", m.device, "-i", m.port, "-p", strconv.Itoa(*port + perftestPort), "-n", strconv.Itoa(iters)}
+	if program == "ib_atomic_lat" { // refuses any size
+		return line
+	}
+	return append(line, "-s", strconv.Itoa(size))
+}
+
 func (m machine) perftestLine(j job) []string {
-	args := []string{comparisons[j.Row].program, "--rdma_cm", "--CPU-freq", "-d", m.device, "-i", m.port,
-		"-p", strconv.Itoa(*port + perftestPort), "-s", strconv.Itoa(j.Size), "-n", strconv.Itoa(j.Iters)}
+	args := m.perftest(comparisons[j.Row].program, j.Size, j.Iters)
 	if !comparisons[j.Row].isLatency() {
 		args = append(args, "--noPeak", "-t", strconv.Itoa(j.Window))
 	}
@@ -130,16 +137,19 @@ func (m machine) runPerftest(ctx context.Context, p peer, j job) (float64, error
 		return 0, err
 	}
 	defer stop()
-	c := comparisons[j.Row]
-	// The server gives no sign of being ready, and turns the client away until it is.
+	out, err := runClient(ctx, m.perftestLine(j), p.host)
+	if err != nil {
+		return 0, err
+	}
+	return parsePerftest(out, comparisons[j.Row].isLatency())
+}
+
+// runClient tries again, since a server gives no sign of being ready, and turns the client away until it is.
+func runClient(ctx context.Context, line []string, host string) (string, error) {
 	for pause := 500 * time.Millisecond; ; pause *= 2 {
 		time.Sleep(pause)
-		out, err := harness.Run(ctx, append(m.perftestLine(j), p.host)...)
-		if err == nil {
-			return parsePerftest(out, c.isLatency())
-		}
-		if pause > 3*time.Second || ctx.Err() != nil {
-			return 0, err
+		if out, err := harness.Run(ctx, append(line, host)...); err == nil || pause > 3*time.Second || ctx.Err() != nil {
+			return out, err
 		}
 	}
 }

@@ -2,7 +2,7 @@ package packet
 
 import "encoding/binary"
 
-// A bundle is several packets in one. The first has Bundled in its Receives. Each of the others follows its
+// Bundled is set in the Receives of the first of several packets in one, a bundle. Each of the others follows its
 // length, as in a Run, and the bundle ends with the length of the first. Lengths have 16 bits.
 const Bundled = 1 << 15
 

@@ -319,6 +319,14 @@ func TestBulkLeavesRoomForAPacket(t *testing.T) {
 	}
 }
 
+func TestNothingWaitsForRequestsThatWillNeverBeReported(t *testing.T) {
+	a, b := connect(t, setup{})
+	_, target := b.target(t, maxInFlight)
+	a.send(make([]byte, 2*slack))
+	a.Flush()
+	a.do(t, provider.Work{Kind: provider.Write, Buf: a.pinned(maxInFlight, 0), Target: target})
+}
+
 func TestForeignSends(t *testing.T) {
 	const size = 300_000
 	a, b := connect(t, setup{Options: provider.Options{Foreign: true, Receives: 4, MaxPacket: size}})

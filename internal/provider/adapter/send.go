@@ -229,7 +229,8 @@ func (q *QP) Post(w provider.Work) bool {
 		q.sink.Done(w.ID, err)
 		return true
 	}
-	if n > 0 && q.inFlight > 0 && q.inFlight+n > maxInFlight+slack || !q.takes(w.Kind) {
+	// Silent requests hold nothing back by themselves, since no completion would tell of their end.
+	if n > 0 && q.inFlight > q.silentBytes && q.inFlight+n > maxInFlight+slack || !q.takes(w.Kind) {
 		return q.refuse()
 	}
 	if c := q.staging.current; n == 0 {

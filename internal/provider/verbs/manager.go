@@ -27,6 +27,7 @@ type manager struct {
 	mu        sync.Mutex // held while an event is handled
 	endpoints map[*ibv.ID]*endpoint
 	closed    bool
+	filter    func(*event) // lets a test play another driver
 }
 
 // endpoint is a connection manager id. Its events go to a mailbox until redirect.
@@ -90,6 +91,9 @@ func (m *manager) readEvents() bool {
 			serve: raw.Conn.ResponderResources, issue: raw.Conn.InitiatorDepth}
 		id, listenID := raw.ID, raw.ListenID
 		m.mu.Lock()
+		if m.filter != nil {
+			m.filter(&ev)
+		}
 		to := m.endpoints[id]
 		if ev.end = to; ev.kind == ibv.CMConnectRequest {
 			to = m.endpoints[listenID]

@@ -1,6 +1,8 @@
 package native
 
 import (
+	"errors"
+
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/provider"
@@ -33,11 +35,11 @@ func (w *Wire) stepLoans() (moved bool) {
 	}
 	p := want(o)
 	if rest := o.Run(o.Off, o.End); len(rest) > 0 && len(rest) == o.End-o.Off && (w.asking == o || w.Adapter.Pays(rest)) {
-		t, err := w.Adapter.Lend(o.ID, rest, memory.Write)
-		if err == provider.ErrLater { //nolint:errorlint // this very value
+		switch t, err := w.Adapter.Lend(o.ID, rest, memory.Write); {
+		case errors.Is(err, provider.ErrLater):
 			w.asking, w.NoRoom = o, true
 			return moved
-		} else if err == nil {
+		case err == nil:
 			p.Flags, p.W[2], p.W[3] = packet.FlagDirect, t.Addr, uint64(t.Key)
 		}
 	}

@@ -47,7 +47,8 @@ func TestMain(m *testing.M) {
 	if *childPart != "" {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
-		parts := map[string]func(context.Context, string) error{"limited": limitedChild, "dial": dialChild}
+		parts := map[string]func(context.Context, string) error{"limited": limitedChild, "dial": dialChild,
+			"target": targetChild, "hub": hubChild, "twice": twiceChild}
 		if err := parts[*childPart](ctx, *childArg); err != nil {
 			fmt.Println(err)
 			os.Exit(1)

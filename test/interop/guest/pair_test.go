@@ -57,7 +57,8 @@ type (
 		Addr      string
 		Providers []string
 		Config    weft.ConnConfig
-		Size      int // of the message that it sends, to be echoed
+		Size      int  // of the message that it sends, to be echoed
+		Again     bool // only a second dial counts
 	}
 	dialed struct {
 		Took                    time.Duration
@@ -75,6 +76,11 @@ func dialChild(ctx context.Context, arg string) error {
 		return err
 	}
 	defer d.Close()
+	if job.Again {
+		if _, err := d.Dial(ctx, job.Addr, &job.Config); err != nil {
+			return err
+		}
+	}
 	began := time.Now()
 	c, err := d.Dial(ctx, job.Addr, &job.Config)
 	result := dialed{Took: time.Since(began)}
@@ -95,7 +101,12 @@ func dialChild(ctx context.Context, arg string) error {
 // only when ready has returned. It counts the connections that the server gets.
 func (e env) dialedBy(job dialing, ready func()) (result dialed, accepted int) {
 	e.Helper()
-	l := e.listen(e.open(job.Providers...), self, &weft.ConnConfig{Wire: job.Config.Wire})
+	return e.dialedAt(self, job, ready)
+}
+
+func (e env) dialedAt(host string, job dialing, ready func()) (result dialed, accepted int) {
+	e.Helper()
+	l := e.listen(e.open(job.Providers...), host, &weft.ConnConfig{Wire: job.Config.Wire})
 	job.Addr = l.Addr().String()
 	arg, err := json.Marshal(job)
 	e.ok(err)

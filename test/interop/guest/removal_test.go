@@ -94,6 +94,11 @@ func TestRemoval(t *testing.T) {
 
 	const extra, extraAddr = "extra0", "198.51.100.1" // the name that sorts first holds the regions
 	e.must("sh", "-ec", "ip link add extra up type dummy; ip address add "+extraAddr+"/24 dev extra")
+	e.run("two adapters", func(e env) {
+		add(extra, "extra")
+		defer e.must("rdma", "link", "delete", extra) // while a domain is open to let go of it
+		e.onTwoAdapters(extraAddr)
+	})
 	for _, name := range []string{"one of two", "the same, added again"} {
 		e.run(name, func(e env) {
 			add(extra, "extra")
