@@ -85,8 +85,13 @@ func (m machine) connect(ctx context.Context, a, b *weft.Domain) (e ends, err er
 		return e, err
 	}
 	defer l.Close()
+	accepted := make(chan *weft.Conn, 1)
+	go func() {
+		c, _ := l.Accept(ctx) // if that fails, so does the dial
+		accepted <- c
+	}()
 	if e.conn, err = a.Dial(ctx, l.Addr().String(), nil); err == nil {
-		e.peer, err = l.Accept(ctx)
+		e.peer = <-accepted
 	}
 	return e, err
 }
@@ -156,19 +161,15 @@ func (m machine) countWeft(ctx context.Context, c call) (t tally, err error) {
 }
 
 // countPerftest returns the packets of one operation: what a run of twice the length sends more.
-func (m machine) countPerftest(ctx context.Context, c call) (float64, error) {
+func (m machine) countPerftest(ctx context.Context, c call) (_ float64, err error) {
 	var sent [2]float64
 	for i := range sent {
-		line := m.perftest(c.program, c.size, (i+1)*c.iters)
-		server, err := harness.Command{Line: line}.Start(ctx)
-		if err != nil {
-			return 0, err
+		for range 3 { // now and then its two ends miss each other, and wait for ever
+			if sent[i], err = m.packetsOfRun(ctx, m.perftest(c.program, c.size, (i+1)*c.iters)); err == nil {
+				break
+			}
 		}
-		sent[i], err = m.packetsOf(func() error {
-			_, err := runClient(ctx, line, m.addr)
-			return err
-		})
-		if server.Stop(0); err != nil {
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -176,6 +177,20 @@ func (m machine) countPerftest(ctx context.Context, c call) (float64, error) {
 		c.iters *= 2
 	}
 	return (sent[1] - sent[0]) / float64(c.iters), nil
+}
+
+func (m machine) packetsOfRun(ctx context.Context, line []string) (float64, error) {
+	ctx, cancel := context.WithTimeout(ctx, 15**length)
+	defer cancel()
+	server, err := harness.Command{Line: line}.Start(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer server.Stop(0)
+	return m.packetsOf(func() error {
+		_, err := runClient(ctx, line, m.addr)
+		return err
+	})
 }
 
 func (m machine) count(ctx context.Context) error {

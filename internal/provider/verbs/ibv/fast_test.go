@@ -212,7 +212,6 @@ func BenchmarkCrossing(b *testing.B) {
 		{"PostRecv", &r.PostRecvs, func() { _, _ = r.qp.PostRecv(Quick, recv) }},
 		{"Poll", &r.Polls, func() { _, _ = r.cq.Poll(Quick, wc) }},
 		{"PostSendAnnounced", &r.PostSends, func() { _, _ = r.qp.PostSend(Announced, send) }},
-		{"ReqNotify", &r.Notifies, func() { _ = r.cq.ReqNotify(false) }},
 		{"purego.SyscallN", &r.PostSends, func() {
 			purego.SyscallN(r.context.ops.postSend, uintptr(unsafe.Pointer(r.qp)), uintptr(unsafe.Pointer(send)), uintptr(unsafe.Pointer(&bad[0])))
 		}},
