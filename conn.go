@@ -122,7 +122,7 @@ func (c *Conn) WaitNotice(ctx context.Context) (Notice, error) {
 
 // FetchAdd adds delta to the 64-bit word at off, a multiple of 8, and returns its
 // earlier value. The word is in its owner's byte order, and the operation is
-// atomic against all peers and the owner's own sync/atomic calls.
+// atomic against all peers and the owner's own sync/atomic calls, but see AdapterAtomics.
 func (c *Conn) FetchAdd(ctx context.Context, dst RemoteRegion, off int64, delta uint64) (old uint64, err error) {
 	return dataOf(c.l.Do(ctx, &work.Request{Kind: work.FetchAdd, Offset: off, Data: delta, Remote: dst.r}))
 }

@@ -18,7 +18,7 @@ type Stats struct {
 	// Connects are the connections made or accepted. Reconnects are those of them
 	// that followed an earlier one to the same Peer.
 	Connects, Reconnects uint64
-	// Adapter is what that has asked of an RDMA adapter.
+	// Adapter is what the connections have asked of an RDMA adapter.
 	Adapter AdapterStats
 	// Errors counts failed operations by cause, and for a Domain also failed dials
 	// and clients. It has every key: auth, not_durable, access, range, truncated,

@@ -125,7 +125,7 @@ func (g *greeting) choose(ctx context.Context, order, theirs []string) error {
 		case failures[c.Name] != nil:
 			why = failures[c.Name]
 		case !slices.ContainsFunc(theirs, c.reaches):
-			why = errs.New(nil, "weft info at the peer says why", "the peer does not offer it (it has %s)", printable(strings.Join(theirs, ", ")))
+			why = errs.New(nil, "unless its list of providers leaves it out, weft info at the peer says why", "the peer does not offer it (it has %s)", printable(strings.Join(theirs, ", ")))
 		default:
 			why, c.Active = errors.New("the dialer prefers another"), false
 		}

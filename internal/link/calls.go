@@ -174,7 +174,7 @@ func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepte
 	}
 	port := l.port
 	switch {
-	case r.Kind == work.Write && port.Adapter != nil && l.writeNow(r):
+	case r.Kind == work.Write && port.Adapter != nil && !r.Fence && l.worker.usual(r) && l.writeNow(r):
 		c := m.Add()
 		c.ID, c.Kind, c.N = r.ID, work.Write, len(r.Buf)
 		l.push()
@@ -263,10 +263,10 @@ func (l *link) post(m *work.Member, p *Peer, r *work.Request) (accepted int, err
 	return 1, nil
 }
 
-// writeNow gives an adapter a short write, if nothing stands in its way.
+// writeNow gives an adapter a short write that is usual and has no fence, if nothing stands in its way.
 func (l *link) writeNow(r *work.Request) bool {
 	far := &r.Remote
-	return r.Level == work.Sent && !r.Fence && !far.Counted && l.worker.usual(r) && far.Allows(l.port.PeerID, memory.Write, r.Offset, len(r.Buf)) &&
+	return r.Level == work.Sent && !far.Counted && far.Allows(l.port.PeerID, memory.Write, r.Offset, len(r.Buf)) &&
 		!memory.Stale(r.Buf) && l.wire.WriteNow(r.Buf, far.Key, far.Base, uint64(r.Offset))
 }
 

@@ -183,6 +183,26 @@ func TestAReceiveIsCancelledWhileItsBufferIsBeingRegistered(t *testing.T) {
 	e.eventually("nothing is lent", func() bool { return f.Stats().Exposed == 0 })
 }
 
+func TestAWithdrawnMessageLeavesItsLentBufferToTheNext(t *testing.T) {
+	t.Parallel()
+	e, f := ownFabric(t)
+	p := e.pair()
+	bufs, cq := [][]byte{e.alloc(p.db, mib, weft.Local).Bytes(), make([]byte, 8)}, p.db.NewCQ()
+	f.Delay(20 * time.Millisecond)
+	for _, n := range []int{1, 20} { // which share packets
+		for i := range 1 + n {
+			e.post(p.b, cq, weft.Op{Kind: weft.OpRecv, ID: uint64(i), Buf: append(bufs, make([]byte, 8))[min(i, 2)]})
+		}
+		e.says(p.a.Send(e.soon(5*time.Millisecond), make([]byte, mib)), "deadline")
+		for i := range byte(1 + n) {
+			e.ok(p.a.Send(e.ctx, []byte{byte(n) + i}))
+		}
+		if e.succeed(cq, 1+n); int(bufs[0][0]) != n || int(bufs[1][0]) != n+1 {
+			e.Errorf("the first two receives got %d and %d", bufs[0][0], bufs[1][0])
+		}
+	}
+}
+
 func TestDestroyingAQueuePairHoldsUpNothingElse(t *testing.T) {
 	t.Parallel()
 	e, f := ownFabric(t)

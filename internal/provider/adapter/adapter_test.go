@@ -320,11 +320,15 @@ func TestBulkLeavesRoomForAPacket(t *testing.T) {
 }
 
 func TestNothingWaitsForRequestsThatWillNeverBeReported(t *testing.T) {
-	a, b := connect(t, setup{})
-	_, target := b.target(t, maxInFlight)
-	a.send(make([]byte, 2*slack))
-	a.Flush()
-	a.do(t, provider.Work{Kind: provider.Write, Buf: a.pinned(maxInFlight, 0), Target: target})
+	for _, more := range []int{0, slack} {
+		a, b := connect(t, setup{})
+		_, target := b.target(t, maxInFlight)
+		if a.send(make([]byte, 2*slack-more)); a.Extend(more) == nil {
+			t.Fatal("the packet was not extended")
+		}
+		a.Flush()
+		a.do(t, provider.Work{Kind: provider.Write, Buf: a.pinned(maxInFlight, 0), Target: target})
+	}
 }
 
 func TestForeignSends(t *testing.T) {

@@ -124,14 +124,19 @@ func (q *QP) enqueue(kind provider.Kind, buf []byte) (*Request, *slot) {
 		q.unproven = true
 	}
 	q.unanswered = q.unproven && kind == provider.Write && (q.unanswered || n > 0)
-	q.queued++
-	q.inFlight += n
-	q.silent++
-	q.silentBytes += n
-	if s.read || 4*uint64(q.silent) >= q.depth || 4*q.silentBytes >= maxInFlight {
+	if q.count(n) || s.read {
 		q.signalLast()
 	}
 	return r, s
+}
+
+// count notes a request of n bytes, and reports whether a signal is due.
+func (s *sender) count(n int) bool {
+	s.queued++
+	s.inFlight += n
+	s.silent++
+	s.silentBytes += n
+	return 4*uint64(s.silent) >= s.depth || 4*s.silentBytes >= maxInFlight
 }
 
 // enqueueWork is enqueue for the last request of a Work.
@@ -205,10 +210,14 @@ func (q *QP) WriteNow(b []byte, t provider.Target) bool {
 	if len(b) > maxCopied || !q.takes(provider.Write) || !q.staging.fits(len(b)) {
 		return false
 	}
-	piece := q.staging.take(len(b))
+	piece, c, s := q.staging.take(len(b)), q.staging.current, q.slot(q.queued)
 	copy(piece, b)
-	r, _ := q.enqueueStaged(provider.Write, piece)
-	r.Target = t
+	q.chain = append(q.chain, Request{ID: q.queued, Kind: provider.Write, Key: c.key, Buf: piece, Target: t})
+	s.size, s.chunk, q.unproven, q.unanswered = len(b), c, true, true
+	q.counts.Copied += uint64(len(b))
+	if q.count(len(b)) {
+		q.signalLast()
+	}
 	return true
 }
 
@@ -230,7 +239,7 @@ func (q *QP) Post(w provider.Work) bool {
 		return true
 	}
 	// Silent requests hold nothing back by themselves, since no completion would tell of their end.
-	if n > 0 && q.inFlight > q.silentBytes && q.inFlight+n > maxInFlight+slack || !q.takes(w.Kind) {
+	if n > 0 && q.inFlight > 0 && q.inFlight+n > maxInFlight+slack && q.reaped+uint64(q.silent) < q.queued || !q.takes(w.Kind) {
 		return q.refuse()
 	}
 	if c := q.staging.current; n == 0 {

@@ -25,6 +25,7 @@ type device struct {
 	context *ibv.Context
 	attr    ibv.DeviceAttrEx
 	pd      *ibv.PD
+	filler  *ibv.CQ // see siwFiller
 	quirks
 	events *follower
 	vector atomic.Uint32 // spreads completion interrupts over the adapter's vectors
@@ -58,6 +59,9 @@ func openDevice(p *verbs, name string) (_ *device, err error) {
 		d.quirks = quirksOf(d.attr.VendorID, d.iwarp)
 		d.pd, err = d.context.AllocPD()
 	}
+	if err == nil && d.siw {
+		d.filler, err = d.context.CreateCQ(siwFiller, 0, nil, 0)
+	}
 	if err == nil {
 		// First, since it takes d.mu under the owner's lock, and an event takes them the other way round.
 		d.watchNode(list[i].DevName())
@@ -75,6 +79,9 @@ func (d *device) close() {
 		d.events.stop()
 	}
 	d.Close()
+	if d.filler != nil {
+		d.tidy(d.filler.Destroy())
+	}
 	if d.pd != nil {
 		d.tidy(d.pd.Dealloc())
 	}

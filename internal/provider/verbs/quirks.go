@@ -14,6 +14,10 @@ type quirks struct {
 	sending, polling ibv.Crossing
 }
 
+// siwFiller is the length of a completion queue that takes up a context's first MiB of mappings. siw's library takes
+// a queue that is mapped at offset 0x90000 for a failure, and the kernel would give every later one the same place.
+const siwFiller = 1 << 15
+
 // The vendors, as their drivers report them.
 const (
 	siwVendor      = 0x626d74

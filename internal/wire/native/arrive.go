@@ -98,6 +98,8 @@ func (w *Wire) Forget(m *inbox.Message) {
 	if w.Adapter != nil {
 		if w.Adapter.Hide(o.ID); w.asking == o {
 			w.asking = nil
+		} else if w.halt == o {
+			w.haltFor(nil)
 		}
 	}
 	w.Drop(o)
@@ -188,6 +190,7 @@ func (w *Wire) gotWithdraw(id uint32) {
 		} else if o.Stage != wire.AwaitRecall {
 			o.Withdrawn = true
 			w.recall(o)
+			w.haltFor(o)
 		}
 	}
 }

@@ -16,6 +16,13 @@ import (
 type lending struct {
 	loans, recalls queue.List[wire.Op]
 	asking         *wire.Op // the first of the loans, if it has begun
+	// halt is a withdrawn transfer that is being recalled. Packets wait for that, since the next message is its receive's.
+	halt *wire.Op
+}
+
+func (w *Wire) haltFor(o *wire.Op) {
+	w.halt = o
+	w.QP.Pause(o != nil)
 }
 
 // stepLoans takes the first of each kind one step further.
@@ -59,7 +66,7 @@ func (w *Wire) recall(o *wire.Op) {
 // recalled ends a transfer whose buffer the peer can no longer reach.
 func (w *Wire) recalled(o *wire.Op) {
 	if w.Steps++; o.Withdrawn {
-		w.Inbox.Withdraw(o.Message)
+		w.Inbox.Withdraw(o.Message) // which calls Forget
 		return
 	}
 	o.Advance(o.End - o.Off)

@@ -62,6 +62,9 @@ func (w *Wire) count(p *packet.Packet) {
 }
 
 func (w *Wire) Packet(b []byte) bool {
+	for len(w.unread.Rest) > 0 && !w.Broken() { // a halt has ended within this poll, or the connection is failing
+		w.readRun()
+	}
 	if w.bundles && packet.IsBundle(b) {
 		w.gotBundle(b)
 	} else {

@@ -86,7 +86,7 @@ func (w *Wire) gotBare(tag uint64, b []byte) {
 
 // poll is the queue pair's Poll, after what is left of a run.
 func (w *Wire) poll() (did provider.Activity, err error) {
-	if w.pollEnd = w.Arrived + pollRuns; w.behind {
+	if w.pollEnd = w.Arrived + pollRuns; w.behind && w.halt == nil {
 		if did = provider.Moved; !w.readRun() {
 			return did, nil
 		}
@@ -100,11 +100,11 @@ func (w *Wire) poll() (did provider.Activity, err error) {
 }
 
 // goOn is More for a poll that has a limit.
-func (w *Wire) goOn() bool { return w.More() && w.Arrived < w.pollEnd }
+func (w *Wire) goOn() bool { return w.More() && w.Arrived < w.pollEnd && w.halt == nil }
 
-func (w *Wire) Pending() bool { return w.behind || w.Port.Pending() }
+func (w *Wire) Pending() bool { return w.behind && w.halt == nil || w.Port.Pending() }
 
-func (w *Wire) Arm() bool { return !w.behind && w.Port.Arm() }
+func (w *Wire) Arm() bool { return (!w.behind || w.halt != nil) && w.Port.Arm() }
 
 func (r *runs) trimRuns() {
 	if len(r.unread.Rest) == 0 {

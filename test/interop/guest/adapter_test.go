@@ -181,6 +181,11 @@ func TestTwoHundredPeersUnderALimit(t *testing.T) {
 	e.Cleanup(func() { d.Close() })
 }
 
+func TestManyConnectionsInOneDomain(t *testing.T) {
+	e := start(t)
+	e.must(*weftPath, "perf", "lat", "--provider", "verbs", "--iters", "1", "--conns", "32", e.serve(*weftPath))
+}
+
 func TestSettingsAreInForce(t *testing.T) {
 	e := start(t)
 	if device == "siw0" {
@@ -204,7 +209,7 @@ func TestSettingsAreInForce(t *testing.T) {
 		}
 	})
 	e.says(e.must(*weftPath, "doctor", "--provider", "verbs", "--traffic-class", "106", "--retransmit-timeout", "67ms"),
-		"traffic class 106 (DSCP 26) and a retransmission timeout of 67.11 ms")
+		"traffic class 106 (DSCP 26) and a retransmission timeout of 67.109ms")
 }
 
 func TestAnAdapterThatIsPassedOverIsLoggedOnce(t *testing.T) {

@@ -29,7 +29,7 @@ type Options struct {
 	JSON      bool     // --json
 	Verbose   bool     // --verbose
 
-	TrafficClass      uint8                // --traffic-class
+	TrafficClass      int                  // --traffic-class
 	RetransmitTimeout time.Duration        // --retransmit-timeout
 	NetDirect         weft.NetDirectConfig // --netdirect-dll, --netdirect-host-order-tokens
 
@@ -47,10 +47,10 @@ func (o *Options) AddFlags(root *cobra.Command) {
 		"use only these `providers`, best first, with commas (default: all that work here)")
 	f.BoolVar(&o.JSON, "json", false, "print results as one JSON object a line")
 	f.BoolVarP(&o.Verbose, "verbose", "v", false, "log details to stderr")
-	f.Uint8Var(&o.TrafficClass, "traffic-class", 0,
+	f.IntVar(&o.TrafficClass, "traffic-class", 0,
 		"give a verbs adapter's packets this IP traffic `class`, 4 x DSCP + ECN, such as 106 (default: the system's)")
 	f.DurationVar(&o.RetransmitTimeout, "retransmit-timeout", 0,
-		"have an InfiniBand or RoCE adapter send a packet again after this `time`, such as 70ms (default: the system's)")
+		"have an InfiniBand or RoCE adapter send a packet again after this `time`, such as 67ms (default: the system's)")
 	f.StringVar(&o.NetDirect.DLL, "netdirect-dll", os.Getenv("WEFT_NETDIRECT_DLL"),
 		"on Windows, use the NetworkDirect provider at this `path` (default: $WEFT_NETDIRECT_DLL, or those installed)")
 	f.BoolVar(&o.NetDirect.HostOrderTokens, "netdirect-host-order-tokens", false,
@@ -89,6 +89,9 @@ func (o *Options) check(cmd *cobra.Command) error {
 			return Usagef("unknown provider %q: choose from %s", name, strings.Join(providerNames, ", "))
 		}
 	}
+	if o.TrafficClass < 0 || o.TrafficClass > 255 {
+		return Usagef("--traffic-class is %d: choose from 0 to 255", o.TrafficClass)
+	}
 	if d := o.RetransmitTimeout; d != 0 && (d < 8*time.Microsecond || d > time.Minute) {
 		return Usagef("--retransmit-timeout is %v: choose from 8us to 1m", d)
 	}
@@ -114,7 +117,7 @@ func (o *Options) Logger() *slog.Logger {
 // that has more to set before it opens a domain.
 func (o *Options) Config() weft.Config {
 	return weft.Config{Providers: o.Providers, NetDirect: o.NetDirect, Secret: o.secret, TLS: o.tls, Logger: o.Logger(),
-		TrafficClass: int(o.TrafficClass), RetransmitTimeout: o.RetransmitTimeout}
+		TrafficClass: o.TrafficClass, RetransmitTimeout: o.RetransmitTimeout}
 }
 
 // Open opens a domain as the flags ask.

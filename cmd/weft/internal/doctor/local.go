@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -274,8 +275,8 @@ func inForce(info weft.ConnInfo) string {
 	if info.RetransmitTimeout == 0 {
 		return ""
 	}
-	return fmt.Sprintf(", with traffic class %d (DSCP %d) and a retransmission timeout of %.4g ms",
-		info.TrafficClass, info.TrafficClass>>2, info.RetransmitTimeout.Seconds()*1e3)
+	return fmt.Sprintf(", with traffic class %d (DSCP %d) and a retransmission timeout of %v",
+		info.TrafficClass, info.TrafficClass>>2, info.RetransmitTimeout.Round(time.Microsecond))
 }
 
 func (f Finding) withFix(fix string) Finding {

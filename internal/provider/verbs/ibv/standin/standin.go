@@ -34,8 +34,8 @@ var source embed.FS
 type State struct {
 	_ structs.HostLayout
 
-	PostSends, PostRecvs, Polls, Notifies uint64 // calls
-	Requests                              uint64 // work requests accepted
+	PostSends, PostRecvs, Polls uint64 // calls
+	Requests                    uint64 // work requests accepted
 
 	Result    int32 // unless 0, calls other than polls fail, and return this or NULL
 	Errno     int32 // unless 0, what a failing call sets errno to

@@ -17,7 +17,7 @@
 
 /* Mirrored by State in standin.go. */
 struct {
-	uint64_t post_sends, post_recvs, polls, notifies, requests;
+	uint64_t post_sends, post_recvs, polls, requests;
 	int32_t result, error, accept, ready, legacy, tracing, thread, vendor, completes;
 	_Atomic int32_t hold, held;
 	char trace[4096];
@@ -159,7 +159,6 @@ static int poll_cq(struct ibv_cq *c, int n, struct ibv_wc *wc)
 
 static int req_notify_cq(struct ibv_cq *c, int solicited)
 {
-	standin.notifies++;
 	STATUS("%s %d", who(c), solicited);
 	return 0;
 }
