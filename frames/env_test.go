@@ -62,6 +62,7 @@ func simulate(t *testing.T, test func(*env)) {
 	defer func(system func() stopwatch) { newStopwatch = system }(newStopwatch)
 	newStopwatch = goStopwatch
 	synctest.Test(t, func(t *testing.T) {
+		t.Cleanup(func() { time.Sleep(time.Millisecond) }) // for the timer of a burst that has just ended
 		e := newEnv(t, weft.Config{Providers: []string{iwarp.Name}, Spin: -1})
 		e.fabric = simulated.New()
 		e.fabric.UseIP()
