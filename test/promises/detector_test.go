@@ -19,8 +19,8 @@ import (
 // the second after it has called second, which is after first has returned. Only what
 // those two do can order the writes for the detector.
 func (e *env) inTurn(first, second func() error) {
-	x, turn, done := new(int), make(chan struct{}), make(chan error)
-	go func() { // it outlasts the second write, since the detector soon forgets a goroutine that has ended
+	x, turn, done := new(int), make(chan struct{}), make(chan error, 1)
+	go func() {
 		*x = 1
 		err := first()
 		race.Hide()
