@@ -19,10 +19,11 @@ import (
 // the second after it has called second, which is after first has returned. Only what
 // those two do can order the writes for the detector.
 func (e *env) inTurn(first, second func() error) {
-	x, turn, done := new(int), make(chan struct{}), make(chan error, 1)
+	x, turn, done := new(int), make(chan struct{}), make(chan error)
+	// Once many goroutines have ended, the detector keeps only the last accesses of those that have not. So this one does little, and stays.
 	go func() {
 		*x = 1
-		err := first()
+		err := <-start(first)
 		race.Hide()
 		close(turn)
 		race.Show()
