@@ -240,8 +240,9 @@ func (r *Region) WaitWrites(ctx context.Context, n uint64) error {
 var errNotCounted = errs.New(errors.ErrUnsupported, "make it with the Counted option", "the region does not count its writes")
 
 // Close waits for the local operations that use the region's memory; those that
-// still wait for the peer's program after a second fail with net.ErrClosed. On
-// return no peer can touch the memory, and that of an allocated region is gone.
+// still wait for the peer's program after a second fail with net.ErrClosed. It also
+// waits, for up to PeerTimeout, until peers that have used it through an adapter know.
+// On return no peer can touch the memory, and that of an allocated region is gone.
 func (r *Region) Close() (err error) {
 	r.closing.Do(func() {
 		h, m := &r.d.host, r.r.Map

@@ -142,7 +142,9 @@ func (w *worker) release(r *memory.Region, start time.Time) (wait func()) {
 	}
 	return func() {
 		work.Outlast(&w.engine, users, r.Borrowed, start, w.host.PeerTimeout, func(late bool) bool {
-			warned = slices.DeleteFunc(warned, func(l *link) bool { return l.wire.Released(r, late) })
+			// An adapter ends the connection over a key that has gone, so its peer gets as long to answer as to stay alive.
+			lost := time.Since(start) > work.RegionGrace+w.host.PeerTimeout
+			warned = slices.DeleteFunc(warned, func(l *link) bool { return l.wire.Released(r, lost || late && l.port.Adapter == nil) })
 			return len(warned) == 0
 		})
 	}

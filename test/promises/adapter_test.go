@@ -34,6 +34,7 @@ func TestARegionOutlastsTheReadsThatAPacketPasses(t *testing.T) {
 	cq := p.da.NewCQ()
 	e.post(p.a, cq, weft.Op{Kind: weft.OpRead, Buf: got, Remote: r.Remote()})
 	closed := start(r.Close)
+	time.Sleep(1200 * time.Millisecond) // more than it waits for a peer's program
 	e.blocked("Close", closed)
 	f.SlowReading(false)
 	e.ok(e.await(closed))
