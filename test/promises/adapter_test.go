@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -134,6 +135,52 @@ func TestALongMessageBetweenRegionsIsNeitherCopiedNorRegistered(t *testing.T) {
 				if sender.Registrations != 0 || receiver.Registrations != c.registrations || sender.Copied+receiver.Copied > kib {
 					e.Errorf("the sender spent %+v, and the receiver %+v", sender, receiver)
 				}
+			}
+		})
+	}
+}
+
+// Nothing else is under way, so whatever waits for a completion that nobody asked for waits for ever.
+func TestAnythingMayFollowAnythingAtFullSize(t *testing.T) {
+	type end interface {
+		Post(*weft.CQ, ...weft.Op) (int, error)
+	}
+	for seed := range uint64(4) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			e, f := ownFabric(t)
+			if f.FullSize(); seed%2 == 1 {
+				f.RoughWindows()
+			}
+			p, dice := e.pair(), rand.New(rand.NewPCG(seed, 0))
+			from, to := end(p.a), end(p.b)
+			if seed >= 2 {
+				a, b := e.nodeAt(p.da, anyPort(), nil), e.nodeAt(p.db, anyPort(), nil)
+				from, to = e.peer(a, b), e.peer(b, a)
+			}
+			const most = 2 * mib
+			far, all := e.alloc(p.db, most, allRights), pattern(2*most, 1)
+			near, cq, receives := [][]byte{make([]byte, most), e.alloc(p.da, most, weft.Local).Bytes()}, p.da.NewCQ(), p.db.NewCQ()
+			for i := range 150 {
+				size := []int{8, 100, 2000, 8000, 64*kib + 1, 300 * kib, mib, most}[dice.IntN(8)]
+				op := weft.Op{Kind: []weft.Kind{weft.OpSend, weft.OpWrite, weft.OpRead}[dice.IntN(3)], Buf: near[dice.IntN(2)][:size]}
+				source, sink, n := op.Buf, far.Bytes()[:size], 1+dice.IntN(1+min(70, 64*kib/size))
+				if op.Kind == weft.OpRead {
+					source, sink = sink, source
+				}
+				copy(source, all[i:])
+				for op.ID = 0; op.ID < uint64(n); op.ID++ {
+					if op.Kind == weft.OpSend {
+						e.ok(errOf(to.Post(receives, weft.Op{Kind: weft.OpRecv, ID: op.ID, Buf: sink})))
+					} else if op.Remote = far.Remote(); op.Kind == weft.OpWrite && op.ID == uint64(n-1) {
+						op.Level = weft.Delivered
+					}
+					e.ok(errOf(from.Post(cq, op)))
+				}
+				if e.succeed(cq, n); op.Kind == weft.OpSend {
+					e.succeed(receives, n)
+				}
+				e.same(op.Kind.String(), sink, all[i:i+size])
 			}
 		})
 	}

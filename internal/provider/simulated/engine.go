@@ -83,7 +83,7 @@ func (q *queue) run() {
 
 // next returns the request to begin, or nil. Only an atomic waits for the reads before it.
 func (q *queue) next() *entry {
-	s := &q.slots[q.begun%sendQueue]
+	s := q.slot(q.begun)
 	if q.begun == q.posted || q.reading.Len() > 0 && (s.Kind == provider.FetchAdd || s.Kind == provider.CompareSwap) {
 		return nil
 	}
@@ -91,7 +91,7 @@ func (q *queue) next() *entry {
 }
 
 func (q *queue) finish(r *adapter.Request) {
-	if q.slots[q.begun%sendQueue].Request, q.begun = (adapter.Request{}), q.begun+1; r.Signal {
+	if q.slot(q.begun).Request, q.begun = (adapter.Request{}), q.begun+1; r.Signal {
 		q.complete(adapter.Completion{ID: r.ID})
 	}
 }

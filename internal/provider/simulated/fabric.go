@@ -45,7 +45,7 @@ type Fabric struct {
 	loseReceives         int
 
 	slowReading, slowRegistering, slowClosing bool
-	noWindows, roughWindows                   bool
+	noWindows, roughWindows, fullSize         bool
 }
 
 // Stats counts what a fabric has carried, and what is open on it now.
@@ -168,6 +168,9 @@ func (f *Fabric) SlowClosing(on bool) { f.set(func() { f.slowClosing = on }) }
 // NoWindows has the adapters claim memory windows and give none, and RoughWindows gives them rxe's.
 func (f *Fabric) NoWindows()    { f.set(func() { f.noWindows = true }) }
 func (f *Fabric) RoughWindows() { f.set(func() { f.roughWindows = true }) }
+
+// FullSize gives new connections a real adapter's queue and thresholds, in place of small ones that are often reached.
+func (f *Fabric) FullSize() { f.set(func() { f.fullSize = true }) }
 
 // LoseReceives has each of the next n packets take a receive that never completes, and break its connection.
 func (f *Fabric) LoseReceives(n int) { f.set(func() { f.loseReceives = n }) }

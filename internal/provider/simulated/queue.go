@@ -15,6 +15,7 @@ import (
 
 const (
 	sendQueue   = 12
+	fullQueue   = 128
 	receives    = 8
 	reads       = 4
 	inline      = 60
@@ -135,7 +136,7 @@ type queue struct {
 
 	doorbell, failed chan struct{}
 	// Requests go posted, begun, and freed once a completion at or after them has been polled.
-	slots                [sendQueue]entry
+	slots                []entry
 	posted, begun, freed uint64
 	reading              fifo.Ring[*entry] // reads that have begun
 	late                 fifo.Ring[lateWrite]
@@ -160,10 +161,14 @@ func (d *device) newQueue(o provider.Options) (q *queue, _ error) {
 	if o.Foreign {
 		cfg.MaxReceives = max(o.Receives, receives)
 	}
-	d.f.locked(func() { cfg.RoughWindows = d.f.roughWindows })
+	d.f.locked(func() {
+		if cfg.RoughWindows = d.f.roughWindows; d.f.fullSize {
+			cfg.SendDepth, cfg.MaxReceives, cfg.Piece, cfg.Eager, cfg.RegisterFrom = fullQueue, max(cfg.MaxReceives, fullQueue), 0, 0, 0
+		}
+	})
 	conn, err := d.shared.Open(o, cfg, func(plan adapter.Plan) (adapter.Queue, error) {
 		q = &queue{f: d.f, dev: d, cq: plan.CQ.(*completions), patient: o.Foreign || plan.SRQ != nil,
-			doorbell: make(chan struct{}, 1), failed: make(chan struct{})}
+			slots: make([]entry, plan.SendDepth), doorbell: make(chan struct{}, 1), failed: make(chan struct{})}
 		if q.in, _ = plan.SRQ.(*receiveQueue); q.in == nil {
 			q.in = &receiveQueue{f: d.f, size: plan.Receives}
 		}
@@ -195,10 +200,10 @@ func (q *queue) Receive(chain []adapter.Request) error { return q.in.Receive(cha
 func (q *queue) Send(chain []adapter.Request) error {
 	q.f.mu.Lock()
 	defer q.f.mu.Unlock()
-	require(len(chain) > 0 && q.posted+uint64(len(chain))-q.freed <= sendQueue, "an empty chain, or the send queue overran")
+	require(len(chain) > 0 && q.posted+uint64(len(chain))-q.freed <= uint64(len(q.slots)), "an empty chain, or the send queue overran")
 	due := time.Now().Add(q.f.delay)
 	for i := range chain {
-		s := &q.slots[q.posted%sendQueue]
+		s := q.slot(q.posted)
 		if s.Request, s.due = chain[i], due; s.Inline {
 			require(s.Kind != provider.Read && len(s.Buf) <= inline, "a request that cannot be inline")
 			s.Buf = s.space[:copy(s.space[:], s.Buf)]
@@ -251,3 +256,5 @@ func (q *queue) flush() {
 	}
 	q.begun, q.reading = q.posted, fifo.Ring[*entry]{}
 }
+
+func (q *queue) slot(n uint64) *entry { return &q.slots[n%uint64(len(q.slots))] }
