@@ -113,15 +113,17 @@ func (a answeringProtocol) Dial(context.Context, *handshake.Host, netip.AddrPort
 
 // Nobody is behind such a dial, so what was sent on it would fail.
 func TestADroppedDialIsRefusedAfterTheWinnerHasEnded(t *testing.T) {
-	h := newBench(t, nil).hub(answeringProtocol{as: handshake.Identity{ID: 7, Serial: 5}})
+	h := newBench(t, nil).hub(answeringProtocol{as: handshake.Identity{ID: 7, Serial: 5, Lane: "lane"}})
 	defer h.end()
 	h.dialTimeout = time.Minute
 	p, err := h.Peer("127.0.0.1:101")
 	must(t, err)
 	must(t, p.Send(t.Context(), 1, nil))
 	p.Abort()
-	if _, err := h.called(101, -1, 7, 5); !errors.Is(err, handshake.ErrCrossed) {
-		t.Errorf("the dropped dial gave %v", err)
+	for _, serial := range []uint64{5, 4} { // the second was dropped a connection earlier
+		if _, err := h.called(101, -1, 7, serial); !errors.Is(err, handshake.ErrCrossed) {
+			t.Errorf("the dropped dial %d gave %v", serial, err)
+		}
 	}
 	if l, err := h.called(101, -1, 7, 6); err != nil || l.peer != p {
 		t.Errorf("the next dial gave %v", err)

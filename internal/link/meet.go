@@ -231,7 +231,8 @@ func (e *Endpoint) linkFor(c wire.Caller) (l *link, err error) {
 		}
 	}
 	p, sends := e.peerFor(c)
-	if c.Serial != 0 && c.Serial == p.taker.Serial && c.ID == p.taker.ID && c.Rank != 0 { // it may come even after the winner has ended
+	dropped := c.Serial == p.taker.Serial || c.Serial < p.taker.Serial && c.Lane == p.taker.Lane && c.Lane != ""
+	if dropped && c.Serial != 0 && c.ID == p.taker.ID && c.Rank != 0 { // it may come even after the winner, or a later link, has ended
 		return nil, handshake.ErrCrossed
 	}
 	if sends = sends && c.Rank != 0; c.Rank != 0 { // the other end of its own dial only receives

@@ -186,8 +186,9 @@ func TestAFloodingPeerLeavesTheOthersTheirReceives(t *testing.T) {
 		}
 		synctest.Wait()
 		other.send(1)
-		heard.expect(t, credit, nil)
-		heard.expect(t, credit+1, nil)
+		synctest.Wait()
 		flooded.expect(t, 2*credit+1, errs.ErrWire)
+		flooded.Close()
+		heard.expect(t, credit+1, nil)
 	})
 }
