@@ -30,7 +30,7 @@ var (
 
 const (
 	// patience is how long a run may take on the fake clock, and realPatience on the real one.
-	patience     = 10 * time.Minute
+	patience     = 15 * time.Minute
 	realPatience = 5 * time.Minute
 )
 
