@@ -159,7 +159,7 @@ func (d *Domain) addRegion(op string, access Access, opts []RegionOption, fill f
 	r := &Region{d: d, r: m}
 	r.remote.r = packet.Remote{Known: true, Counted: o.counted, Durable: o.persist != nil, Domain: d.host.ID,
 		ID: m.ID, Len: int64(len(m.Buf)), Base: m.Base, Key: m.Key, Access: m.Access}
-	if err := r.pin(o.requireAdapter); err != nil {
+	if err := r.pin(); err != nil {
 		return nil, &errs.OpError{Op: op, Err: errors.Join(err, r.Close())}
 	}
 	d.adopt(r)
@@ -168,7 +168,8 @@ func (d *Domain) addRegion(op string, access Access, opts []RegionOption, fill f
 
 // pin registers the region with the domain's adapters. Unless that is required, a
 // failure only means that the region is hosted.
-func (r *Region) pin(required bool) error {
+func (r *Region) pin() error {
+	required := r.r.Required
 	h, adapters := &r.d.host, 0
 	if r.r.Hosted && required {
 		return errs.New(nil, "leave one out", "Hosted and RequireAdapter contradict each other")

@@ -106,6 +106,9 @@ type Limits struct {
 	Refuses bool
 }
 
+// NoKey is the key for a write of nothing. It is the one that iWARP stacks use, since some adapters refuse key 0.
+const NoKey = 1
+
 // Cost is what a Flush costs, beyond its packets.
 type Cost uint8
 

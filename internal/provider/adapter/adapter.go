@@ -24,7 +24,7 @@ const (
 	RemoteFlush
 	// Windows is ignored where the adapter cannot bind a Window to the memory.
 	Windows
-	// Relaxed lets the adapter place writes in any order, up to the next completion or read.
+	// Relaxed lets the adapter place writes in any order, up to the next receive's completion. A read may pass them.
 	Relaxed
 	// Anonymous says that the memory is known not to be the mapping of a file that is written back.
 	Anonymous

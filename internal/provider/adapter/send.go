@@ -97,10 +97,10 @@ func (q *QP) drained() bool {
 	return !q.draining
 }
 
-// nudge queues a write of nothing. Key 1 is what iWARP stacks use here, since some adapters refuse key 0.
+// nudge queues a write of nothing.
 func (q *QP) nudge() {
 	r, _ := q.enqueue(provider.Write, q.staging.current.bytes[:0])
-	r.Target.Key = 1
+	r.Target.Key = provider.NoKey
 }
 
 func (q *QP) refuse() bool {

@@ -19,8 +19,10 @@ func (p *verbs) Describe() provider.Description {
 	desc := provider.Description{Foreign: true, MaxData: maxData}
 	names, _ := p.usable() // none, if they have all gone
 	home := p.set.Home()
-	if first, err := p.firstActive(); home == nil && err == nil {
-		home = first.Device
+	if home == nil {
+		if first, err := p.firstActive(); err == nil {
+			home = first.Device
+		}
 	}
 	for _, name := range names {
 		d, err := p.acquire(name)

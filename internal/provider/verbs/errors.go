@@ -123,6 +123,8 @@ var rejections = map[int32]explanation{
 // rejectLongPackets is the private data with which a listener says so itself. Linux never compares the two.
 const rejectLongPackets = "the listener's MTU is smaller than the dialer's"
 
+var errLongPackets = errs.New(errs.ErrWire, sameMTU, rejectLongPackets)
+
 // reason is the event's status as an error.
 func (ev event) reason() error {
 	if ev.status < 0 {
@@ -151,7 +153,7 @@ func (ev event) rejection(to netip.AddrPort, iwarp, foreign bool) error {
 	case !foreign && bytes.HasPrefix(ev.data, []byte(adapter.RejectMemlock)):
 		return errs.New(errs.ErrMemlock, "on the peer, "+memlockRemedy, adapter.RejectMemlock)
 	case !foreign && bytes.HasPrefix(ev.data, []byte(rejectLongPackets)):
-		return errs.New(errs.ErrWire, sameMTU, rejectLongPackets)
+		return errLongPackets
 	// iWARP has no reason to give: a refusal with no data is taken for TCP's own.
 	case iwarp && (len(ev.data) > 0 || ev.status != -int32(syscall.ECONNREFUSED)), ev.status == rejectByProgram:
 		return &provider.Rejected{Data: ev.data}

@@ -208,7 +208,7 @@ func (r *request) Accept(ctx context.Context, data []byte) (provider.QP, error) 
 	} else if !r.o.Foreign && !q.carries(r.end) {
 		q.conn.Close()
 		r.Reject([]byte(rejectLongPackets))
-		return nil, errs.New(errs.ErrWire, sameMTU, rejectLongPackets)
+		return nil, errLongPackets
 	}
 	serve, issue := q.dev.readDepths()
 	if issue = min(issue, r.issue); !q.dev.iwarp {

@@ -213,8 +213,11 @@ func (q *queue) Disconnect(orderly bool) {
 	if q.end != nil && (orderly || !q.dev.iwarp) {
 		_ = q.end.id.Disconnect() // fails if the connection has ended already
 	}
-	if orderly && q.srq == nil || q.qp.Modify(&ibv.QPAttr{State: ibv.QPStateErr}, ibv.AttrState) != nil || q.srq == nil || q.conn == nil {
+	if orderly && q.srq == nil {
 		return
+	}
+	if err := q.qp.Modify(&ibv.QPAttr{State: ibv.QPStateErr}, ibv.AttrState); err != nil || q.srq == nil || q.conn == nil {
+		return // no event will say that it has emptied
 	}
 	select {
 	case <-q.emptied:

@@ -180,13 +180,17 @@ func (w *Wire) offers(r *memory.Region) (flags uint8) {
 		return 0
 	}
 	offers := w.Adapter.Offers(r)
-	for flag, on := range map[uint8]bool{
-		packet.FlagAtomics: offers.Atomics, packet.FlagRelaxed: r.Relaxed, packet.FlagPersists: offers.Persists,
-		packet.FlagReadFlushes: r.DirectWrite && r.Access&(memory.Flush|memory.Read) == memory.Flush|memory.Read,
-	} {
-		if on {
-			flags |= flag
-		}
+	if offers.Atomics {
+		flags |= packet.FlagAtomics
+	}
+	if offers.Persists {
+		flags |= packet.FlagPersists
+	}
+	if r.Relaxed {
+		flags |= packet.FlagRelaxed
+	}
+	if r.DirectWrite && r.Access&(memory.Flush|memory.Read) == memory.Flush|memory.Read {
+		flags |= packet.FlagReadFlushes
 	}
 	return flags
 }

@@ -35,8 +35,7 @@ func (w *Wire) PostOwn(job provider.Work) bool {
 // Nudge queues a write of nothing, which needs no credit and no memory, and reports whether it could.
 // It completes once all before it has left, and ends a connection that the far end has forgotten.
 func (w *Wire) Nudge() bool {
-	// Key 1 is what iWARP stacks use here, since some adapters refuse key 0.
-	return w.Own == 0 && !w.HungUp && w.PostOwn(provider.Work{Kind: provider.Write, Target: provider.Target{Key: 1}})
+	return w.Own == 0 && !w.HungUp && w.PostOwn(provider.Work{Kind: provider.Write, Target: provider.Target{Key: provider.NoKey}})
 }
 
 // probe is called at each beat. Work that is under way is a probe already.
