@@ -146,11 +146,11 @@ func TestAnUnreachableAdapterCostsOneShortAttempt(t *testing.T) {
 			dialled     int
 			why         string
 		}{
-			{0, shortAttempt, 1, "4791"},
+			{0, shortAttempt + hearingGrace, 1, "4791"},
 			{0, 0, 1, "not tried again"},
-			{peerPause, shortAttempt, 2, "10.0.0.3:"},
+			{peerPause, shortAttempt + hearingGrace, 2, "10.0.0.3:"},
 			{peerPause, 0, 2, "not tried again"},
-			{addressPause, shortAttempt, 3, "10.0.0.2:"},
+			{addressPause, shortAttempt + hearingGrace, 3, "10.0.0.2:"},
 		} {
 			time.Sleep(want.pause)
 			name, why, took := s.meet(dialer, listener)
@@ -166,7 +166,7 @@ func TestAnUnreachableAdapterCostsOneShortAttempt(t *testing.T) {
 	})
 }
 
-// slowly is a provider whose listeners take long to accept.
+// slowly is a provider whose listeners take long to hear of a request, and to accept it.
 type slowly struct {
 	provider.Provider
 	provider.Pinner
@@ -183,6 +183,7 @@ func (p slowly) Listen(addr string, o provider.Options) (provider.Listener, erro
 
 func (l slowListener) Next(ctx context.Context) (provider.Request, error) {
 	r, err := l.Listener.Next(ctx)
+	time.Sleep(shortAttempt + hearingGrace/2) // the dialer's question overtakes it
 	return slowRequest{r}, err
 }
 

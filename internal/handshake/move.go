@@ -24,6 +24,9 @@ const (
 	probeTimeout = 2 * time.Second
 	// shortAttempt is how long a request may take to reach the listener, if there is another provider to fall back on.
 	shortAttempt = time.Second
+	// hearingGrace is how much longer the listener waits when asked. After a pause of its
+	// machine the question can overtake a request that has arrived.
+	hearingGrace = shortAttempt / 2
 )
 
 // follow is the dialer's side of a move. The first error is why the move did not
@@ -109,7 +112,7 @@ func (g *greeting) attempt(ctx context.Context, p provider.Provider, way path, o
 
 func unreached(addr string) error {
 	return errs.New(nil, "check that both adapters are on one fabric and of one kind, and that firewalls pass UDP port 4791 (RoCE) or TCP (iWARP)",
-		"the connection request to %s was not answered, and had not arrived after %v", addr, shortAttempt)
+		"the connection request to %s was not answered, and had not arrived after %v", addr, shortAttempt+hearingGrace)
 }
 
 // unheard asks the listener whether the request has yet to arrive.
@@ -151,12 +154,12 @@ func (g *greeting) invite(ctx context.Context, p provider.Provider, _ bool) (why
 	attempt, cancel := context.WithCancel(ctx)
 	defer cancel()
 	before, admitted := g.Terms, make(chan error, 1)
-	var heard atomic.Bool
+	heard := make(chan struct{}, 1)
 	go func() {
-		admitted <- g.admit(attempt, ln, g.ticket(token), &heard)
+		admitted <- g.admit(attempt, ln, g.ticket(token), heard)
 		cancel()
 	}()
-	result, err := g.outcome(ctx, &heard)
+	result, err := g.outcome(ctx, heard)
 	if err == nil && result.Error == "" {
 		// That is only its word. Until the verdict it has no cause to say more, or to leave.
 		if err = g.talk.until(attempt, func() bool { return g.talk.have }); err == nil {
@@ -177,7 +180,7 @@ func (g *greeting) invite(ctx context.Context, p provider.Provider, _ bool) (why
 }
 
 // outcome waits for the dialer's word, and meanwhile tells it once whether its request has been heard.
-func (g *greeting) outcome(ctx context.Context, heard *atomic.Bool) (*moved, error) {
+func (g *greeting) outcome(ctx context.Context, heard <-chan struct{}) (*moved, error) {
 	s, err := expect(ctx, g.talk, func(s *step) *step { return s })
 	if err != nil {
 		return nil, err
@@ -185,7 +188,15 @@ func (g *greeting) outcome(ctx context.Context, heard *atomic.Bool) (*moved, err
 		return s.Moved, nil
 	} else if s.Waiting == nil {
 		return nil, errHandshake
-	} else if err := g.talk.send(ctx, step{Waiting: &waiting{Heard: heard.Load()}}); err != nil {
+	}
+	var answer waiting
+	select {
+	case <-heard:
+		answer.Heard = true
+	case <-time.After(hearingGrace):
+	case <-ctx.Done():
+	}
+	if err := g.talk.send(ctx, step{Waiting: &answer}); err != nil {
 		return nil, err
 	}
 	return expect(ctx, g.talk, func(s *step) *moved { return s.Moved })
@@ -193,7 +204,7 @@ func (g *greeting) outcome(ctx context.Context, heard *atomic.Bool) (*moved, err
 
 // admit accepts the request that bears the token. Only a dialer's own second
 // attempt can bear it again, and that is let in only if the first came to nothing.
-func (g *greeting) admit(ctx context.Context, ln provider.Listener, token []byte, heard *atomic.Bool) error {
+func (g *greeting) admit(ctx context.Context, ln provider.Listener, token []byte, heard chan struct{}) error {
 	var failure error
 	for {
 		req, err := ln.Next(ctx)
@@ -207,7 +218,7 @@ func (g *greeting) admit(ctx context.Context, ln provider.Listener, token []byte
 			req.Reject(nil)
 			continue
 		}
-		heard.Store(true)
+		wait.Signal(heard)
 		qp, err := req.Accept(ctx, nil)
 		if err == nil {
 			err = g.probe(ctx, qp)

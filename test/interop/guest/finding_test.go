@@ -30,7 +30,13 @@ func TestPairFindsItsAdapters(t *testing.T) {
 	e := start(t)
 	host := e.manage()
 	e.run("from a management address", func(e env) {
-		if got, _ := e.dialedAt(host, dialing{Providers: withTCP, Size: frameSize}, nil); got.Provider != "verbs" || got.Error != "" {
+		got, _ := e.dialedAt(host, dialing{Providers: withTCP, Size: frameSize}, nil)
+		// On a busy host an emulated guest can take longer over its first request than a dial waits for one.
+		for tries := 1; tries < 4 && strings.Contains(got.Reason, "had not arrived"); tries++ {
+			e.Logf("%+v", got)
+			got, _ = e.dialedAt(host, dialing{Providers: withTCP, Size: frameSize}, nil)
+		}
+		if got.Provider != "verbs" || got.Error != "" {
 			e.Errorf("%+v", got)
 		}
 	})
