@@ -9,6 +9,7 @@ import (
 	"math"
 	"net"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -382,7 +383,7 @@ func TestRxmCancel(t *testing.T) {
 		err := c.toB.Send(e.soon(moment), 1, make([]byte, longMessage))
 		e.is("a send that nobody receives", err, context.DeadlineExceeded)
 		e.says(err, "connection was ended")
-		e.is("the end", e.gone(ended), io.EOF)
+		e.is("the end", e.gone(ended), io.EOF, syscall.ECONNRESET) // a reset, if TCP had yet to acknowledge the offer
 		e.empty(c.b)
 		e.reaches(c.a, c.b, pattern(longMessage, 1))
 
