@@ -58,7 +58,8 @@ func (l *link) sendLater(ctx context.Context, tag uint64, ref work.Ref, b []byte
 // push unlocks at the end of a call that may have queued something, and will not wait for it.
 func (l *link) push() {
 	l.port.Source.Push()
-	l.worker.engine.Leave(&l.port.Source)
+	l.port.Source.Settle() // Leave, with two calls fewer
+	l.worker.engine.Unlock()
 }
 
 // access is a write or a read.

@@ -36,6 +36,7 @@ type sender struct {
 	depth                    uint64
 	queued, finished, reaped uint64
 	chain                    []Request // queued, and not yet posted
+	inlined                  []byte    // the bytes of its inline writes, which need no registered memory
 	staging                  staging
 
 	inFlight        int
@@ -207,13 +208,22 @@ func (q *QP) Extend(n int) []byte {
 }
 
 func (q *QP) WriteNow(b []byte, t provider.Target) bool {
-	if len(b) > maxCopied || !q.takes(provider.Write) || !q.staging.fits(len(b)) {
+	inline := len(b) <= q.cfg.Inline
+	if len(b) > maxCopied || !q.takes(provider.Write) || !inline && !q.staging.fits(len(b)) {
 		return false
 	}
-	piece, c, s := q.staging.take(len(b)), q.staging.current, q.slot(q.queued)
-	copy(piece, b)
-	q.chain = append(q.chain, Request{ID: q.queued, Kind: provider.Write, Key: c.key, Buf: piece, Target: t})
-	s.size, s.chunk, q.unproven, q.unanswered = len(b), c, true, true
+	q.chain = append(q.chain, Request{}) // and filled in place: to copy one there stalls the processor
+	r, s := &q.chain[len(q.chain)-1], q.slot(q.queued)
+	if at := len(q.inlined); inline {
+		q.inlined = append(q.inlined, b...)
+		r.Buf = q.inlined[at:]
+	} else {
+		r.Buf = q.staging.take(len(b))
+		r.Key, s.chunk = q.staging.current.key, q.staging.current
+		copy(r.Buf, b)
+	}
+	r.ID, r.Kind, r.Target = q.queued, provider.Write, t
+	s.size, q.unproven, q.unanswered = len(b), true, true
 	q.counts.Copied += uint64(len(b))
 	if q.count(len(b)) {
 		q.signalLast()
@@ -385,7 +395,7 @@ func (q *QP) ring() {
 		}
 		r.Buf = nil
 	}
-	q.chain = q.chain[:0]
+	q.chain, q.inlined = q.chain[:0], q.inlined[:0]
 }
 
 func (q *QP) unstage(s *slot) {
