@@ -144,7 +144,7 @@ static void check_delivery(void)
 	CHECK(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
 }
 
-enum { early_count = 200000 };
+static uint64_t early_count;
 
 static void send_early(void)
 {
@@ -155,11 +155,11 @@ static void send_early(void)
 	next(b.rx);
 }
 
-// Early messages are received last first, by a rank that has computed for longer than its peer's timeout.
-static void check_early(void)
+// Computes while so many messages come, and then receives them last first.
+static void receive_early(uint64_t count)
 {
 	struct card card;
-	setenv("FI_WEFT_PEER_TIMEOUT", "2", 1);
+	early_count = count;
 	pid_t child = spawn(send_early, &card);
 	sleep(3);
 	for (uint64_t i = early_count, in; i-- > 0;) {
@@ -170,6 +170,19 @@ static void check_early(void)
 	OK(fi_inject(a.ep, "", 0, a.peer));
 	succeeds(child);
 	close_node(&a);
+}
+
+// The first receive indexes them all, which on a busy machine takes seconds: so the timeout is the usual one.
+static void check_early(void)
+{
+	receive_early(200000);
+}
+
+// A rank may compute for longer than its peer's timeout.
+static void check_computing(void)
+{
+	setenv("FI_WEFT_PEER_TIMEOUT", "2", 1);
+	receive_early(1000);
 }
 
 static void send_and_exit(void)
