@@ -15,7 +15,7 @@ import (
 
 func TestCancelledWaitsKeepTheConnection(t *testing.T) {
 	each(t, func(e *env) {
-		p := e.pair()
+		p := e.pair(maxBuffered(mib))
 		buf, long := make([]byte, 16), pattern(p.long(), 1)
 		l, cq := e.listen(p.db, nil), p.db.NewCQ()
 		for name, call := range map[string]func(context.Context) error{

@@ -262,7 +262,8 @@ func (e *env) pair(settings ...setting) pair {
 	return e.connect(e.open(settings...), e.open(settings...), nil)
 }
 
-// long is the size of a message that waits for its receive.
+// long is the size of a message that waits for its receive. On a long path that holds only
+// until the window grows, which maxBuffered prevents.
 func (p pair) long() int { return p.a.Info().EagerLimit + 4*kib }
 
 func (e *env) alloc(d *weft.Domain, n int, rights weft.Access, opts ...weft.RegionOption) *weft.Region {
