@@ -33,7 +33,11 @@ func (s suite) script() string {
 	return fmt.Sprintf("record %s %s -test.v -test.timeout=%v -test.run=%s\n", s.name, lab.Quote(s.command...), suiteLimit, lab.Quote(*only))
 }
 
-var chatter = regexp.MustCompile(`(?m)^(=== (RUN|PAUSE|CONT)| +--- PASS|.*another -group\n--- SKIP).*\n`)
+var (
+	chatter = regexp.MustCompile(`(?m)^(=== (RUN|PAUSE|CONT)| +--- PASS|.*another -group\n--- SKIP).*\n`)
+	// uneventful matches the other lines that would hide a failure.
+	uneventful = regexp.MustCompile(`(?m)^(=== NAME|--- PASS| *--- SKIP).*\n`)
+)
 
 func (s suite) check(t *testing.T, shared string) {
 	t.Run(s.name, func(t *testing.T) {
@@ -41,11 +45,11 @@ func (s suite) check(t *testing.T, shared string) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		out := string(b)
-		t.Log("\n" + chatter.ReplaceAllString(out, ""))
+		out := "\n" + chatter.ReplaceAllString(string(b), "")
 		if !strings.HasSuffix(out, "\nexit 0\n") {
-			t.Fail()
-		} else if *only == "" && !strings.Contains(out, "--- PASS") {
+			t.Fatal(uneventful.ReplaceAllString(out, ""))
+		}
+		if t.Log(out); *only == "" && !strings.Contains(out, "--- PASS") {
 			t.Error("no test ran")
 		}
 	})
