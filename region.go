@@ -35,6 +35,7 @@ type regionOptions struct {
 	hosted, requireAdapter, counted, durable, directWrite, atomics, relaxed bool
 
 	persist memory.Persist
+	onFault func()
 }
 
 // Hosted keeps a region from adapters and from peers' address spaces: its owner's
@@ -62,6 +63,18 @@ func RelaxedOrdering() RegionOption { return func(o *regionOptions) { o.relaxed 
 // Counted has the region count the writes that land in it, for WaitWrites. Only
 // writes from weft peers are counted, and each costs its writer one more packet.
 func Counted() RegionOption { return func(o *regionOptions) { o.counted = true } }
+
+// Guarded is for a mapping of a file, whose pages fail if the file is shortened or its disk is full
+// or broken. A peer's access to such a page then gives that peer ErrAccess, where it would kill this
+// process, and from then on peers can only read the region. The first such access calls faulted, which
+// must not block or call weft. The owner's own use of the memory is not guarded, also as the buffer of an
+// operation. A libfabric peer's atomics are refused.
+func Guarded(faulted func()) RegionOption {
+	if faulted == nil {
+		faulted = func() {}
+	}
+	return func(o *regionOptions) { o.onFault = faulted }
+}
 
 // Region is memory that peers can reach, as far as its Access allows.
 type Region struct {
@@ -145,7 +158,7 @@ func (d *Domain) addRegion(op string, access Access, opts []RegionOption, fill f
 		return nil, &errs.OpError{Op: op, Err: errs.New(ErrAccess, "add that right", "AdapterAtomics needs RemoteAtomic")}
 	}
 	m := &memory.Region{Access: memory.Access(access), Hosted: o.hosted, DirectWrite: o.directWrite, Required: o.requireAdapter,
-		Relaxed: o.relaxed, AdapterAtomics: o.atomics && !o.hosted && d.host.Regions.Pinned}
+		OnFault: o.onFault, Relaxed: o.relaxed, AdapterAtomics: o.atomics && !o.hosted && d.host.Regions.Pinned}
 	if o.counted {
 		m.Counter = memory.NewCounter()
 	}

@@ -55,6 +55,7 @@ const (
 	Misaligned          // the word is not at a multiple of 8
 	NotAdapter          // only an adapter does the region's atomics, and this one did not come by it
 	Unpinned            // the region must not be hosted, and the connection's adapter will not take it
+	Faulted             // the system could not supply a page of the region
 )
 
 // Region is a piece of memory that peers can name. Its fields never change once it has a handle.
@@ -67,6 +68,7 @@ type Region struct {
 	Hosted  bool     // never hand it to an adapter or map it into a peer
 	Counter *Counter // nil unless its writes are counted
 	Syncer  *Syncer  // nil unless it is durable
+	OnFault func()   // nil unless Buf may fault
 	Map     *Mapping // nil unless weft allocated Buf
 
 	DirectWrite bool // an adapter may flush it without the Syncer
@@ -81,6 +83,7 @@ type Region struct {
 
 	atomics atomic.Value // the adapter that does them
 	closed  atomic.Bool
+	faulted atomic.Bool
 	aliases []aliasKey // guarded by its table
 }
 
@@ -105,6 +108,8 @@ func (r *Region) Slice(addr, n uint64, need Access) ([]byte, Verdict) {
 		return nil, OutOfBounds
 	case need&Atomic != 0 && r.AdapterAtomics:
 		return nil, NotAdapter
+	case need != Read && r.faulted.Load():
+		return nil, Faulted
 	}
 	return r.Buf[off : off+n : off+n], OK
 }

@@ -206,7 +206,7 @@ type Sink interface {
 	// every call in which it touches it.
 	Region(key uint32) (*memory.Region, memory.Verdict)
 	// Refused says that a weft peer's write was dropped, wholly or in part,
-	// because the region with this key is closed.
+	// because the region with this key has closed or faulted.
 	Refused(key uint32)
 }
 

@@ -15,7 +15,7 @@ var (
 	errEOF     = errs.New(errs.ErrPeerLost, checkPeer, "the peer hung up: %w", io.EOF)
 	errCut     = errs.New(errs.ErrPeerLost, checkPeer, "the peer hung up in the middle of a message: %w", io.ErrUnexpectedEOF)
 	errMarkers = errs.New(errs.ErrWire, "turn markers off in the peer's iWARP stack", "the peer requires MPA markers, which weft does not send")
-	errClosed  = errs.New(errs.ErrAccess, "ask the peer for a region that is open", "the peer has closed the region")
+	errClosed  = errs.New(errs.ErrAccess, "ask the peer for a region that is open", "the peer has closed the region, or cannot read the file behind it")
 	errNoReads = errs.New(errors.ErrUnsupported, "have the peer connect with responder resources of at least 1", "the peer serves no reads on this connection")
 )
 

@@ -12,7 +12,7 @@ import (
 type segment struct {
 	wire.Header
 	size, left int    // of the payload
-	dropped    bool   // a write to a closed region
+	dropped    bool   // a write to a region that has closed or faulted
 	placed     []byte // where Sink.Place wants a packet
 }
 
@@ -108,9 +108,19 @@ func (q *qp) place(s *segment, b []byte) {
 	if len(b) == 0 {
 		return
 	}
-	if copy(q.destination(s), b); q.err == nil {
+	if dst := q.destination(s); !q.guards(s) {
+		copy(dst, b)
+	} else if q.region.Touch(func() { copy(dst, b) }) != memory.OK {
+		q.destination(s) // which now refuses it
+	}
+	if q.err == nil {
 		q.took(s, len(b))
 	}
+}
+
+// guards reports whether the destination just found for s is in a region that may fault.
+func (q *qp) guards(s *segment) bool {
+	return s.Op == wire.OpWrite && q.region != nil && q.region.Guarded()
 }
 
 // took accounts for the next n bytes of the payload.

@@ -258,4 +258,6 @@ func (q *qp) access(key uint32, addr uint64, n uint32, need memory.Access) ([]by
 }
 
 // forgivable reports whether a verdict fails one operation and not the connection.
-func (q *qp) forgivable(v memory.Verdict) bool { return v == memory.Closed && !q.foreign }
+func (q *qp) forgivable(v memory.Verdict) bool {
+	return (v == memory.Closed || v == memory.Faulted) && !q.foreign
+}

@@ -106,13 +106,16 @@ func (q *qp) fill() (n int, full bool) {
 		q.from, q.to = 0, copy(q.staging, q.staging[q.from:q.to])
 	}
 	var direct []byte
-	ahead := q.staging[q.to:]
 	s := &q.current
 	if s.left > 0 { // then staging is empty
 		if direct = q.destination(s); q.err != nil {
 			return 0, false
+		} else if q.guards(s) {
+			direct = nil
+			q.widen()
 		}
 	}
+	ahead := q.staging[q.to:]
 	first, second := ahead, []byte(nil)
 	if direct != nil {
 		if s.size >= bulkFrame {

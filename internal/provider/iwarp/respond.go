@@ -119,7 +119,7 @@ func (q *qp) frameResponses(more bool) mark {
 	s, at := &q.responses, mark{answered: q.answered}
 	q.marks = q.marks[:0]
 	room := func() bool { return s.queued() < batchSize && s.copied() < maxCopiedWork && s.refs.n < maxRefsLong }
-	for int(at.requests) < q.requests.n && (more || at.answered > 0) && room() {
+	for int(at.requests) < q.requests.n && (more || at.answered > 0) && room() && q.err == nil {
 		r := *q.requests.at(int(at.requests))
 		rest := q.source(int(at.requests))
 		if q.err != nil {
@@ -134,10 +134,12 @@ func (q *qp) frameResponses(more bool) mark {
 		for !h.Last && room() {
 			h.Offset = r.SinkOffset + uint64(at.answered)
 			payload := q.cut(&h, &rest)
-			// The owner may be changing the memory, so a CRC must be of a copy.
-			if q.crc || len(payload) <= copyLimit {
+			switch {
+			case len(payload) > 0 && q.region.Guarded():
+				q.addGuarded(&h, payload)
+			case q.crc || len(payload) <= copyLimit: // the owner may be changing the memory, so a CRC must be of a copy
 				s.addCopy(&h, payload)
-			} else {
+			default:
 				at.pos = s.tail
 				q.marks = append(q.marks, at)
 				s.addRef(&h, 0, ref{b: payload})
@@ -149,4 +151,17 @@ func (q *qp) frameResponses(more bool) mark {
 		}
 	}
 	return at
+}
+
+// addGuarded queues a copy of a response from a region that may fault. If it does, the response ends there.
+func (q *qp) addGuarded(h *wire.Header, payload []byte) {
+	v := q.region.Touch(func() { q.responses.addCopy(h, payload) })
+	if v == memory.OK {
+		return
+	}
+	if h.Last = true; q.forgivable(v) {
+		q.responses.addCopy(h, nil)
+	} else {
+		q.terminate(wire.BadSTag, nil, "read a page that the system could not supply")
+	}
 }

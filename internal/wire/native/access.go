@@ -387,6 +387,9 @@ func refused(v memory.Verdict) error {
 	case memory.Unpinned:
 		return errs.New(errs.ErrMemlock, "see the peer's log",
 			"the region was made with RequireAdapter, and the peer's adapter on this connection will not take it")
+	case memory.Faulted:
+		return errs.New(errs.ErrAccess, "see the peer's log",
+			"access refused: the file behind the peer's region has been shortened, or its disk is full or broken")
 	case memory.Volatile:
 		return work.ErrVolatile
 	case memory.SyncFailed:

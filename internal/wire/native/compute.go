@@ -60,24 +60,28 @@ func (w *Wire) serveCompute(p *packet.Packet, values []byte) {
 	if v == memory.OK && r.DirectWrite { // a flush by the adapter would miss what the processor stores
 		v = memory.NoRight
 	}
-	if v != memory.OK {
+	var word [8]byte
+	var long []byte // takes the earlier values, unless they fit in the word
+	if v == memory.OK {
+		var earlier []byte
+		if c.Fetches && c.Len > len(word) {
+			long = make([]byte, c.Len)
+			earlier = long
+		} else if c.Fetches {
+			earlier = word[:]
+		}
+		v = r.Touch(func() { c.Apply(row, values, values[min(c.Len, len(values)):], earlier) })
+	}
+	switch {
+	case v != memory.OK:
 		if w.answer(p.ID, v, 0); c.Notifies {
 			w.Inbox.SkipNotice()
 		}
 		return
-	}
-	var word [8]byte
-	switch compares := values[min(c.Len, len(values)):]; {
-	case !c.Fetches:
-		c.Apply(row, values, compares, nil)
-		w.answer(p.ID, v, 0)
-	case c.Len <= len(word):
-		c.Apply(row, values, compares, word[:])
+	case long == nil:
 		w.answer(p.ID, v, binary.LittleEndian.Uint64(word[:]))
 	default:
-		earlier := make([]byte, c.Len)
-		c.Apply(row, values, compares, earlier)
-		w.queueRead(hostedRead{id: p.ID, n: uint64(c.Len), earlier: earlier})
+		w.queueRead(hostedRead{id: p.ID, n: uint64(c.Len), earlier: long})
 	}
 	if p.Flags&packet.FlagTallied != 0 {
 		w.report(r, c.Op != memory.Load)

@@ -27,11 +27,18 @@ type hostedRead struct {
 	key, addr uint64
 	off, n    uint64
 	tallied   bool
-	earlier   []byte // a computation's values, which take the place of the region
+	verdict   memory.Verdict // of the last piece
+	earlier   []byte         // a computation's values, which take the place of the region
 }
 
-// Refused tells the peer that its writes to a closed region were dropped.
-func (w *Wire) Refused(key uint32) { w.refuse(key, memory.Closed) }
+// Refused tells the peer that its writes to a region were dropped.
+func (w *Wire) Refused(key uint32) {
+	if _, v := w.Region(key); v == memory.OK {
+		w.refuse(key, memory.Faulted)
+	} else {
+		w.refuse(key, memory.Closed)
+	}
+}
 
 func (w *Wire) refuse(key uint32, v memory.Verdict) {
 	p := packet.Packet{Type: packet.Refuse, ID: key, W: [4]uint64{uint64(v)}}
@@ -46,11 +53,13 @@ func (w *Wire) answer(id uint32, v memory.Verdict, value uint64) {
 
 func (w *Wire) serveWrite(p *packet.Packet, payload []byte) {
 	w.Source.Note(provider.Served)
-	b, _, v := w.Slice(p.W[1], p.W[0], uint64(len(payload)), memory.Write)
+	b, r, v := w.Slice(p.W[1], p.W[0], uint64(len(payload)), memory.Write)
+	if v == memory.OK {
+		v = r.Touch(func() { copy(b, payload) })
+	}
 	if v != memory.OK {
 		w.refuse(uint32(p.W[1]), v)
 	}
-	copy(b, payload)
 }
 
 // landed counts a write that the peer says is complete, and reports whether it can be.
@@ -119,11 +128,11 @@ func (w *Wire) serveWord(p *packet.Packet) {
 	case memory.SpanOf(b).Start%8 != 0:
 		v = memory.Misaligned
 	case p.Type == packet.Store:
-		memory.Word(b).Store(p.W[2])
+		v = r.Touch(func() { memory.Word(b).Store(p.W[2]) })
 	case p.Type == packet.FetchAdd:
-		old = memory.Word(b).Add(p.W[2]) - p.W[2]
+		v = r.Touch(func() { old = memory.Word(b).Add(p.W[2]) - p.W[2] })
 	default:
-		old = memory.CompareSwap(b, p.W[3], p.W[2])
+		v = r.Touch(func() { old = memory.CompareSwap(b, p.W[3], p.W[2]) })
 	}
 	if v == memory.OK && p.Flags&packet.FlagTallied != 0 {
 		w.report(r, true)
@@ -192,14 +201,24 @@ func (w *Wire) queueRead(r hostedRead) {
 // serveRead queues the next packet of the oldest of some hosted reads.
 func (w *Wire) serveRead(reads *queue.Ring[hostedRead]) bool {
 	r := &reads.Items()[0]
-	b, region, v := r.earlier, (*memory.Region)(nil), memory.OK
-	if b == nil {
+	b, region, v := r.earlier, (*memory.Region)(nil), r.verdict
+	if b == nil && v == memory.OK {
 		b, region, v = w.Slice(r.key, r.addr, r.n, memory.Read)
 	}
 	if v == memory.OK && r.off < r.n {
 		b = b[r.off:min(r.n, r.off+uint64(w.Limits.MaxPacket-packet.PieceHeader))]
-		if !w.emit(&packet.Packet{Type: packet.Fill, ID: r.id, W: [4]uint64{r.off}}, b) {
+		fill := packet.Packet{Type: packet.Fill, ID: r.id, W: [4]uint64{r.off}}
+		if region == nil || !region.Guarded() {
+			if !w.emit(&fill, b) {
+				return false
+			}
+		} else if room, ok := w.begin(&fill, len(b)); !ok {
 			return false
+		} else {
+			if r.verdict = region.Touch(func() { copy(room, b) }); r.verdict != memory.OK {
+				clear(room)
+			}
+			w.commit()
 		}
 		r.off += uint64(len(b))
 	} else if w.emit(&packet.Packet{Type: packet.Result, ID: r.id, W: [4]uint64{uint64(v)}}, nil) {

@@ -101,18 +101,19 @@ func (w *Wire) resolve(list *libfabric.List, into *[libfabric.MaxBuffers][]byte)
 	return 0
 }
 
-// words finds a target by its adapter's key, or by its region's own.
+// words finds a target by its adapter's key, or by its region's own. One that may fault is refused,
+// since an atomic changes all of its targets or none.
 func (w *Wire) words(t libfabric.Buffer) ([]byte, bool) {
 	if t.Key > math.MaxUint32 {
 		return nil, false
 	}
 	if region, base := w.Regions.ByAlias(w.Info.Provider, uint32(t.Key)); region != nil {
 		if b, v := region.Slice(t.Addr-base+region.Base, 8*t.Len, memory.Atomic); v == memory.OK {
-			return b, true
+			return b, !region.Guarded()
 		}
 	}
-	b, _, v := w.Slice(t.Key, t.Addr, 8*t.Len, memory.Atomic)
-	return b, v == memory.OK
+	b, region, v := w.Slice(t.Key, t.Addr, 8*t.Len, memory.Atomic)
+	return b, v == memory.OK && !region.Guarded()
 }
 
 // apply changes the targets a word at a time, and keeps the earlier values if there is room.
