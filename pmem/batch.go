@@ -20,6 +20,7 @@ type batch struct {
 	cq       *weft.CQ
 	ops      []weft.Op
 	posted   int
+	left     int   // of those, the ones that have not completed
 	from, to int64 // the hull of the writes
 	err      error
 	done     [4]weft.Completion
@@ -105,6 +106,7 @@ func (r *Remote) start(ctx context.Context, pieces ...piece) *batch {
 	if b.posted, err = r.conn.Post(b.cq, b.ops...); !errors.Is(err, weft.ErrFull) {
 		b.note(err)
 	}
+	b.left = b.posted
 	return b
 }
 
@@ -119,11 +121,25 @@ func (b *batch) note(err error) {
 	}
 }
 
+// ready waits until wait would return at once, or reports false. It cancels nothing.
+func (b *batch) ready(ctx context.Context) bool {
+	for b.left > 0 {
+		n, err := b.cq.Wait(ctx, b.done[:])
+		for _, c := range b.done[:n] {
+			b.note(c.Err)
+		}
+		if b.left -= n; err != nil {
+			return false
+		}
+	}
+	return b.posted == len(b.ops) && b.err == nil
+}
+
 // wait returns nil when all that start wrote is durable.
 func (b *batch) wait(ctx context.Context) error {
 	r := b.r
 	defer r.batches.put(b)
-	for left, limit := b.posted, ctx; left > 0; {
+	for limit := ctx; b.left > 0; {
 		n, err := b.cq.Wait(limit, b.done[:])
 		for _, c := range b.done[:n] {
 			if ctx.Err() != nil && errors.Is(c.Err, context.Canceled) && !errors.Is(c.Err, ctx.Err()) {
@@ -133,7 +149,7 @@ func (b *batch) wait(ctx context.Context) error {
 		}
 		// The buffers come back only with the completions, which a cancel hastens. A CQ
 		// that the domain has closed fails only after the last of them.
-		if left -= n; err != nil {
+		if b.left -= n; err != nil {
 			b.cq.Cancel(0)
 			limit = context.Background()
 		}

@@ -11,40 +11,17 @@ import (
 	"github.com/weft/weft"
 )
 
-// A file has at most one claimant. These are the only messages on WireWeft, each of
-// one byte; a client sends one at most.
-const (
-	msgClaim   = 'c' // make this connection the claimant
-	msgGranted = 'g' // it is, and no write of an earlier one can land
-	msgFenced  = 'f' // another has claimed, and this connection is about to end
-)
-
 // fenceGrace is how long a claim waits for the last claimant to learn of it.
 const fenceGrace = 500 * time.Millisecond
 
-// claims is a file's side of claiming, shared by all its servers.
+// claims is a file's side of claiming, shared by all its servers. A file has at most one claimant.
 type claims struct {
 	last   atomic.Pointer[chan struct{}] // closed when the latest claim has had its turn
 	holder *weft.Conn
 }
 
-// serveClaim serves a client until it or the server closes. An error is the client's fault.
-func (s *Server) serveClaim(c *weft.Conn) error {
-	for claimed := false; ; claimed = true {
-		var msg [1]byte
-		n, err := c.Recv(s.ctx, msg[:])
-		if err != nil && !errors.Is(err, weft.ErrTruncated) {
-			return nil
-		}
-		if claimed || n != 1 || msg[0] != msgClaim {
-			return errors.New("it sent a message that this server does not know")
-		}
-		s.file.claims.pass(s.ctx, c)
-	}
-}
-
 // pass makes c the holder, unless it has ended while it waited.
-func (cl *claims) pass(ctx context.Context, c *weft.Conn) {
+func (cl *claims) pass(ctx context.Context, c *weft.Conn, ms *marks) {
 	// A turn can take time, which a fake clock would not let pass while others wait on a mutex.
 	turn := make(chan struct{})
 	defer close(turn)
@@ -63,6 +40,7 @@ func (cl *claims) pass(ctx context.Context, c *weft.Conn) {
 		old.Abort()
 	}
 	cl.holder = c
+	ms.handTo(c)
 	_ = c.Send(ctx, []byte{msgGranted}) // if it fails, so does the client's wait for it
 }
 
@@ -101,7 +79,7 @@ func (r *Remote) requestClaim(ctx context.Context) error {
 		n, err = r.conn.Recv(ctx, msg)
 	}
 	if err == nil && (n != 1 || msg[0] != msgGranted) {
-		err = failure(weft.ErrWire, "the server's answer makes no sense")
+		err = errBadAnswer
 	}
 	if r.claimant.held = err == nil; err != nil {
 		r.conn.Abort()

@@ -37,7 +37,7 @@ func (c *Config) resolve() (Config, *weft.ConnConfig, error) {
 	conn := &weft.ConnConfig{Wire: cfg.Wire, DialTimeout: cfg.DialTimeout}
 	switch cfg.Wire { // any other is refused
 	case weft.WireWeft:
-		conn.Data = appendGreeting(nil)
+		conn.Data = appendGreeting(nil, helloVersion)
 	case weft.WirePlain:
 		conn.Receives, conn.MaxMessage = rpmaReceives, rpmaMaxMessage
 	default:

@@ -20,6 +20,7 @@ var (
 var (
 	errFileClosed = failure(net.ErrClosed, "the file is closed")
 	errReadOnly   = failure(weft.ErrAccess, "the file is mapped read-only; use Map")
+	errFault      = errors.New("the file has been shortened, or its disk is full or broken; mend that, and map it again")
 	errVolatile   = failure(errors.ErrUnsupported, "the memory is volatile; use a file on a disk or on persistent memory")
 )
 

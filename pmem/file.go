@@ -1,8 +1,10 @@
 package pmem
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"sync"
 )
 
@@ -13,8 +15,8 @@ type Kind uint8
 const (
 	// Unknown is the kind of a librpma server's memory.
 	Unknown Kind = iota
-	// Volatile is memory from Alloc, or a file that lives in memory, as on tmpfs.
-	// It cannot be persisted.
+	// Volatile is memory from Alloc, or a file that lives in memory, as on tmpfs, or on an
+	// overlay that is mounted volatile. It cannot be persisted.
 	Volatile
 	// Ordinary is a file on a disk, which the system's sync persists.
 	Ordinary
@@ -42,10 +44,12 @@ type File struct {
 	data     []byte
 	sync     func(off, n int64) error // persists a range that is valid and not empty
 	release  func() error             // unmaps and unlocks
+	anchor   *anchor                  // nil unless it is a regular file
 
 	users   sync.WaitGroup
 	closing sync.Once
 	claims  claims
+	marks   marks
 
 	mu      sync.Mutex
 	closed  bool
@@ -109,7 +113,8 @@ func (f *File) disown(s *Server) {
 // will survive a power cut. Concurrent calls share one sync.
 //
 // Every error matches [weft.ErrNotDurable]. After a failed sync the system may have
-// dropped bytes that it still shows, so all later calls fail too.
+// dropped bytes that it still shows, so all later calls fail too. They also do once the
+// file has been shortened, or the path that it was mapped by no longer leads to it.
 func (f *File) Persist(off, n int64) error {
 	if err := f.persist(off, n); err != nil {
 		return fmt.Errorf("pmem: persist %s: %w", f.name, notDurable(err))
@@ -132,14 +137,56 @@ func (f *File) persist(off, n int64) error {
 	if err := f.checkPersist(off, n); err != nil {
 		return err
 	}
+	return f.settle(off, n)
+}
+
+// settle makes a valid range durable, whoever wrote it, unless the file is volatile.
+func (f *File) settle(off, n int64) error {
 	if err := f.use(); err != nil {
 		return err
 	}
 	defer f.done()
-	if f.kind.dax() && n > 0 {
-		return f.sync(off, n) // it costs by the byte, so sharing would not pay
+	switch {
+	case f.kind == Volatile:
+		return nil
+	case f.kind.dax() && n > 0: // it costs by the byte, so sharing would not pay
+		return f.fail(f.syncAndCheck(off, n))
 	}
 	return f.shareSync(off, n)
+}
+
+// syncAndCheck syncs a range, and then makes sure that this was of any use.
+func (f *File) syncAndCheck(off, n int64) (err error) {
+	switch {
+	case faults(func() { err = f.sync(off, n) }):
+		return errFault
+	case err != nil:
+		return fmt.Errorf("a sync failed: %w; check the disk, and restore the file from a good copy", err)
+	case f.readOnly:
+		return nil
+	}
+	return cmp.Or(f.anchor.check(), f.checkMark())
+}
+
+// fail has every later flush fail, if err is not nil. It returns the first such error.
+func (f *File) fail(err error) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.failed = cmp.Or(f.failed, err)
+	return f.failed
+}
+
+// faults calls f, and reports whether it was cut short by a page of a mapping that the system could not supply.
+func faults(f func()) (faulted bool) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		cause := recover()
+		if _, faulted = cause.(interface{ Addr() uintptr }); cause != nil && !faulted {
+			panic(cause)
+		}
+	}()
+	f()
+	return false
 }
 
 // shareSync returns after a sync that began after the call and covered the range.
@@ -161,11 +208,9 @@ func (f *File) shareSync(off, n int64) error {
 		from, to := f.from, f.to
 		f.started, f.to = f.started+1, 0
 		f.mu.Unlock()
-		err := f.sync(from, to-from)
+		err := f.syncAndCheck(from, to-from)
 		f.mu.Lock()
-		if f.finished++; err != nil {
-			f.failed = fmt.Errorf("a sync failed: %w; check the disk, and restore the file from a good copy", err)
-		}
+		f.finished, f.failed = f.finished+1, cmp.Or(f.failed, err)
 		f.synced.Broadcast()
 	}
 	return f.failed
@@ -185,6 +230,7 @@ func (f *File) Close() (err error) {
 		f.mu.Lock()
 		f.closed = true
 		f.mu.Unlock()
+		f.marks.handTo(nil) // which wakes its followers
 		f.users.Wait()
 		if e := f.release(); e != nil {
 			err = errors.Join(err, fmt.Errorf("pmem: close %s: %w", f.name, e))

@@ -22,10 +22,11 @@ const closeLimit = time.Minute
 // A Log is the one writer of a log of records, which is kept on one or more
 // replicas. docs/log.md is its manual.
 //
-// Once a write to any replica has failed, every call fails with that cause. Open the
-// log again, with the replicas that are left or with a replacement.
+// Once a write to any replica has failed, every call fails with that cause, a [*ReplicaError].
+// Open the log again, with the replicas that are left or with a replacement.
 type Log struct {
 	replicas []*replica
+	rings    []logfile.Ring // theirs
 	writer   uint64
 	salt     uint64
 	capacity int64 // the smallest replica's
@@ -45,10 +46,10 @@ type Log struct {
 	closeErr error
 
 	mu         sync.Mutex
-	state      logfile.State // as in the headers, but for Capacity; changed only with turn too
+	state      logfile.State // as in the headers, but for Ring and Self; changed only with turn too
 	end        int64         // of the durable records; changed only with turn too
 	next       int64         // of those and the queued ones
-	capacities []int64       // by replica
+	changed    event         // end has moved, or the log is no longer usable
 	pending    *group        // takes new appends; nil if there are none
 	spare      []byte
 	committing bool
@@ -56,8 +57,8 @@ type Log struct {
 	failed     error
 }
 
-func openLog(ctx context.Context, stores []store) (*Log, error) {
-	replicas, err := recoverLog(ctx, stores)
+func openLog(ctx context.Context, stores []store, without ...string) (*Log, error) {
+	replicas, err := recoverLog(ctx, stores, without)
 	if err != nil {
 		return nil, logError("open log", err)
 	}
@@ -67,7 +68,8 @@ func openLog(ctx context.Context, stores []store) (*Log, error) {
 		turn: make(chan struct{}, 1), state: s, end: s.Committed, next: s.Committed,
 	}
 	for _, r := range replicas {
-		l.capacity, l.capacities = min(l.capacity, r.header.Capacity), append(l.capacities, r.header.Capacity)
+		l.capacity, l.rings = min(l.capacity, r.header.Capacity), append(l.rings, r.header.Ring)
+		r.mark(ctx, r.header.Mark(l.end))
 	}
 	l.ctx, l.abort = context.WithCancelCause(context.Background())
 	return l, nil
@@ -84,13 +86,11 @@ func openLog(ctx context.Context, stores []store) (*Log, error) {
 // may still go ahead; either way the log stays usable. After any other error the
 // records may or may not be there when the log is next opened.
 func (l *Log) Append(ctx context.Context, recs ...[]byte) (end int64, err error) {
-	g, end, err := l.enqueue(ctx, recs)
+	g, end, first, err := l.enqueue(ctx, recs)
 	if err != nil {
 		return 0, logError("append", err)
 	}
-	select {
-	case <-g.done:
-	case <-ctx.Done():
+	if done := first && l.commitAlone(ctx); !done && !g.wait(ctx) {
 		return 0, fmt.Errorf("pmem: append: %w; the outcome is unknown, and the records may yet be appended", ctx.Err())
 	}
 	if g.err != nil {
@@ -99,27 +99,28 @@ func (l *Log) Append(ctx context.Context, recs ...[]byte) (end int64, err error)
 	return end, nil
 }
 
-// enqueue gives the records their place, in the group that it returns.
-func (l *Log) enqueue(ctx context.Context, recs [][]byte) (_ *group, end int64, err error) {
+// enqueue gives the records their place, in the group that it returns. If nothing
+// was being committed they are first, and the caller must see to that.
+func (l *Log) enqueue(ctx context.Context, recs [][]byte) (_ *group, end int64, first bool, err error) {
 	var size int64
 	for _, rec := range recs {
 		size += logfile.Size(len(rec))
 	}
 	switch {
 	case size > l.capacity:
-		return nil, 0, failure(ErrNoSpace, "no space: %d bytes are more than the whole log holds, which is %d; use larger files", size, l.capacity)
+		return nil, 0, false, failure(ErrNoSpace, "no space: %d bytes are more than the whole log holds, which is %d; use larger files", size, l.capacity)
 	case size > logfile.MaxAppend:
-		return nil, 0, failure(weft.ErrRange, "%d bytes are more than the %d of one append; split them", size, logfile.MaxAppend)
+		return nil, 0, false, failure(weft.ErrRange, "%d bytes are more than the %d of one append; split them", size, logfile.MaxAppend)
 	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for {
 		if err := cmp.Or(l.unusable(), ctx.Err()); err != nil {
-			return nil, 0, err
+			return nil, 0, false, err
 		}
 		if free := l.state.Head + l.capacity - l.next; size > free {
-			return nil, 0, failure(ErrNoSpace, "no space: %d bytes are needed, and the log has %d of %d free; trim it, or use larger files", size, free, l.capacity)
+			return nil, 0, false, failure(ErrNoSpace, "no space: %d bytes are needed, and the log has %d of %d free; trim it, or use larger files", size, free, l.capacity)
 		}
 		if l.pending == nil || len(l.pending.buf) < fullGroup {
 			break
@@ -138,11 +139,11 @@ func (l *Log) enqueue(ctx context.Context, recs [][]byte) (_ *group, end int64, 
 	}
 	l.pending.add(l.salt, l.writer, size, recs)
 	l.next += size
-	if !l.committing {
+	if first = !l.committing; first {
 		l.committing = true
-		l.busy.Go(l.commitAll)
+		l.busy.Add(1)
 	}
-	return l.pending, l.next, nil
+	return l.pending, l.next, first, nil
 }
 
 // unusable says why the log takes no more calls. The caller holds mu.
@@ -244,32 +245,37 @@ func (l *Log) fail(err error) error {
 	if err != nil {
 		l.mu.Lock()
 		l.failed = err
+		l.changed.signal()
 		l.mu.Unlock()
 	}
 	return err
 }
 
 // Close finishes the appends in progress, and marks the end of the log, so that
-// damage to its last records cannot be taken for an interrupted append. Records that
-// Append acknowledged are durable whatever Close returns. It leaves the Remotes open,
-// unless it has to give up on one after a minute without progress. Later calls give [net.ErrClosed].
+// damage to its last records cannot be taken for an interrupted append. If the log has
+// failed, it returns that cause. Records that Append acknowledged are durable whatever Close returns.
+// It leaves the Remotes open, unless it has to give up on one after a minute without progress.
+// Later calls give [net.ErrClosed].
 func (l *Log) Close() error {
 	l.closing.Do(func() {
 		l.mu.Lock()
 		l.closed = true
-		failed := l.failed != nil
+		l.changed.signal()
 		l.mu.Unlock()
 		defer l.abort(errLogClosed)
 		go l.limitClosing()
-		if l.busy.Wait(); failed { // and has said so
-			return
-		}
+		l.busy.Wait()
 		l.closeErr = logError("close log", l.withTurn(func() error {
 			if l.state.Committed == l.state.Horizon {
 				return nil
 			}
 			return l.checkpoint(l.state, l.end)
 		}))
+		for _, r := range l.replicas {
+			if l.closeErr == nil { // otherwise the last mark may be all that confirms the last group
+				r.mark(l.ctx, logfile.Mark{})
+			}
+		}
 	})
 	return l.closeErr
 }
@@ -296,4 +302,9 @@ func (l *Log) limitClosing() {
 		}
 	}
 	l.abort(fmt.Errorf("a replica has not answered in %v", closeLimit))
+	for _, r := range l.replicas { // for an Append that waits under its own context
+		if s, ok := r.store.(*remoteStore); ok {
+			s.abandon()
+		}
+	}
 }

@@ -48,25 +48,97 @@ func (g *group) whenTaken() <-chan struct{} {
 	return g.taken
 }
 
-// commitAll commits groups, one at a time, until none is pending.
-func (l *Log) commitAll() {
-	for g := l.take(); g != nil; g = l.take() {
-		began := time.Now()
-		g.err = l.withTurn(func() error { return l.fail(l.commit(g)) })
-		l.mu.Lock()
-		if cap(g.buf) <= 2*fullGroup {
-			l.spare = g.buf[:0]
-		}
-		expected := g.appends + l.queued()
-		l.mu.Unlock()
-		close(g.done)
-		l.linger(expected, min(time.Since(began)/8, maxLinger))
+// wait reports whether the group is done, and false if ctx ends first.
+func (g *group) wait(ctx context.Context) bool {
+	select {
+	case <-g.done:
+		return true
+	case <-ctx.Done():
+		return false
 	}
 }
 
-func (l *Log) take() (g *group) {
+// commitAlone commits the pending group on the goroutine of its first Append, which saves two thread
+// wake-ups, and reports whether the group is done. Whatever could outlast ctx it leaves to another goroutine.
+func (l *Log) commitAlone(ctx context.Context) bool {
+	g, began := l.takePlain(), time.Now()
+	if g == nil {
+		go l.commitAll()
+		return false
+	}
+	l.startGroup(g)
+	finish := func() (expected int) {
+		g.err = l.fail(l.finishGroup(g, false))
+		<-l.turn
+		return l.release(g)
+	}
+	if slices.ContainsFunc(l.replicas, func(r *replica) bool { return !r.ready(ctx) }) {
+		go func() { l.carryOn(finish(), began) }()
+		return false
+	}
+	expected := finish()
+	l.mu.Lock()
+	more := expected > 1 || l.pending != nil
+	l.committing = more
+	l.mu.Unlock()
+	if more {
+		go l.carryOn(expected, began)
+	} else {
+		l.busy.Done()
+	}
+	return true
+}
+
+// takePlain takes the turn and the pending group, if the turn is free and the group needs no change to the header.
+func (l *Log) takePlain() *group {
+	select {
+	case l.turn <- struct{}{}:
+	default:
+		return nil
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if g := l.pending; l.failed != nil || !l.started || len(g.buf) == 0 || g.end() > l.state.Horizon {
+		<-l.turn
+		return nil
+	}
+	return l.takeLocked()
+}
+
+func (l *Log) carryOn(expected int, began time.Time) {
+	l.linger(expected, began)
+	l.commitAll()
+}
+
+// commitAll commits groups, one at a time, until none is pending.
+func (l *Log) commitAll() {
+	defer l.busy.Done()
+	for g := l.take(); g != nil; g = l.take() {
+		began := time.Now()
+		g.err = l.withTurn(func() error { return l.fail(l.commit(g)) })
+		l.linger(l.release(g), began)
+	}
+}
+
+// release lets a group's appends return, and says how many the next may expect.
+func (l *Log) release(g *group) (expected int) {
+	l.mu.Lock()
+	if cap(g.buf) <= 2*fullGroup {
+		l.spare = g.buf[:0]
+	}
+	expected = g.appends + l.queued()
+	l.mu.Unlock()
+	close(g.done)
+	return expected
+}
+
+func (l *Log) take() *group {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.takeLocked()
+}
+
+func (l *Log) takeLocked() (g *group) {
 	g, l.pending = l.pending, nil
 	if l.committing = g != nil; g != nil && g.taken != nil {
 		close(g.taken)
@@ -85,10 +157,11 @@ func (l *Log) queued() int {
 // linger gives the callers that a commit has released a moment to come back. Without
 // it they would miss the next group, and busy writers would settle into two halves
 // that take turns.
-func (l *Log) linger(expected int, limit time.Duration) {
+func (l *Log) linger(expected int, commitBegan time.Time) {
 	if expected == 1 {
 		return
 	}
+	limit := min(time.Since(commitBegan)/8, maxLinger)
 	// The count of rounds ends it where the clock is simulated.
 	for began, rounds := time.Now(), 0; rounds < 1<<12 && time.Since(began) < limit; rounds++ {
 		runtime.Gosched()
@@ -115,21 +188,34 @@ func (l *Log) commit(g *group) error {
 			return err
 		}
 	}
+	l.startGroup(g)
+	return l.finishGroup(g, first)
+}
+
+func (l *Log) startGroup(g *group) {
 	for _, r := range l.replicas {
 		r.startRecords(l.ctx, g.buf, g.start)
 	}
+}
+
+// finishGroup waits until a group is durable, and tells the readers. First says that it is this writer's first.
+func (l *Log) finishGroup(g *group, first bool) error {
 	if err := l.waitAll(); err != nil {
 		return err
 	}
 	if first { // see recovery
-		s = l.state
+		s := l.state
 		s.Committed = g.end()
 		if err := l.putState(s); err != nil {
 			return err
 		}
 	}
+	for _, r := range l.replicas {
+		r.mark(l.ctx, r.header.Mark(g.end()))
+	}
 	l.mu.Lock()
 	l.end = g.end()
+	l.changed.signal()
 	l.mu.Unlock()
 	return nil
 }
@@ -146,8 +232,8 @@ func (l *Log) checkpoint(s logfile.State, horizon int64) error {
 }
 
 func (l *Log) putState(s logfile.State) error {
-	for i, r := range l.replicas {
-		s.Capacity = l.capacities[i]
+	for _, r := range l.replicas {
+		s.Ring, s.Self = r.header.Ring, r.header.Self
 		r.start(l.ctx, piece{p: r.header.Update(s)})
 	}
 	if err := l.waitAll(); err != nil {

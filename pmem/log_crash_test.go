@@ -25,6 +25,7 @@ type simWorld struct {
 
 	acked    []Record   // acknowledged or read back, and perhaps trimmed since
 	unknown  [][]Record // appends that failed, and may turn up whole
+	replaced bool       // a disk has been
 	trimmed  int64      // the head is at least this
 	trimming int64      // and at most this
 }
@@ -89,12 +90,17 @@ func (w *simWorld) judgeAlone() error {
 // open recovers the log on some of the disks. It returns no log if it crashed.
 func (w *simWorld) open(chosen []bool) (*Log, error) {
 	var disks []*simDisk
+	var labels []string
 	for i, d := range w.disks {
 		if w.current[i] = w.current[i] && chosen[i]; chosen[i] {
 			disks = append(disks, d)
 		}
+		labels = append(labels, d.label)
 	}
 	l, err := openLog(context.Background(), simStores(disks...))
+	if errors.Is(err, ErrMissing) && (w.replaced || len(disks) < len(w.disks)) { // one of them is current
+		l, err = openLog(context.Background(), simStores(disks...), labels...)
+	}
 	if err != nil {
 		return nil, unlessCrash(err)
 	}
@@ -199,7 +205,7 @@ func (w *simWorld) crash(chosen []bool, seed uint64, step int) (reached bool, er
 	return reached, w.judgeAlone()
 }
 
-// mishap may replace or damage a disk, if another is current.
+// mishap may replace, damage or enlarge a disk, if another is current.
 func (w *simWorld) mishap(rng *rand.Rand) {
 	i := rng.IntN(len(w.disks))
 	d, others := w.disks[i], slices.Delete(slices.Clone(w.current), i, i+1)
@@ -208,7 +214,9 @@ func (w *simWorld) mishap(rng *rand.Rand) {
 	}
 	switch rng.IntN(8) {
 	case 0:
-		w.disks[i], w.current[i] = newSimDisk(d.label, len(d.visible)), false
+		w.disks[i], w.current[i], w.replaced = newSimDisk(d.label, len(d.visible)), false, true
+	case 2:
+		d.grow(8 * rng.IntN(200))
 	case 1:
 		if h, err := logfile.DecodeHeader(slices.Clone(d.durable[:logfile.HeaderSize])); err != nil || h.Blank() {
 			return // it would be somebody else's file
@@ -234,7 +242,7 @@ func simHistory(seed uint64, noSync bool) (crashes int, err error) {
 			size = logfile.MinSize + rng.IntN(4000)
 		}
 		d := newSimDisk(string(rune('A'+i)), size)
-		d.noSync = noSync
+		d.noSync, d.marks = noSync, rng.IntN(2) == 0
 		w.disks, w.current = append(w.disks, d), append(w.current, true)
 	}
 	for writer := range 12 {

@@ -3,7 +3,6 @@ package pmem
 import (
 	"bytes"
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,7 +10,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/weft/weft"
 	"github.com/weft/weft/pmem/internal/logfile"
 )
 
@@ -21,7 +19,7 @@ func logRefused(t *testing.T, want error, disks ...*simDisk) error {
 	for _, d := range disks {
 		d.writes = 0
 	}
-	_, err := openLog(t.Context(), simStores(disks...))
+	_, err := openLog(t.Context(), simStores(disks...), "A", "B", "C")
 	refused(t, err, want)
 	for _, d := range disks {
 		if d.writes > 0 {
@@ -134,7 +132,7 @@ func TestLogRefusals(t *testing.T) {
 		_, err := d.records(0)
 		refused(t, err, ErrNotLog)
 	}
-	_ = logRefused(t, weft.ErrRange, newSimDisk("small", logfile.MinSize-1))
+	_ = logRefused(t, ErrNotLog, newSimDisk("small", logfile.MinSize-1))
 	if _, err := openLog(t.Context(), nil); err == nil {
 		t.Error("opened a log with no replica")
 	}
@@ -158,7 +156,8 @@ func TestLogRefusesReplicasWrittenApart(t *testing.T) {
 		name    string
 		trim    bool
 		writers int
-	}{{"plain", false, 1}, {"trimmed past the fork", true, 1}, {"fork forgotten", false, logfile.MaxTerms + 1}} {
+	}{{"plain", false, 1}, {"trimmed past the fork", true, 1}, {"fork forgotten", false, logfile.MaxTerms + 1},
+		{"trimmed and forgotten", true, logfile.MaxTerms + 1}} {
 		t.Run(c.name, func(t *testing.T) {
 			disks := newSimDisks(2, 1<<16)
 			logWrite(t, disks, "shared")
@@ -296,39 +295,6 @@ func TestLogLostWriteIsDamage(t *testing.T) {
 	logDamagedAt(t, logRefused(t, ErrCorrupt, d), stale.Pos, stale.End())
 }
 
-var logGoldenCreate = flag.Bool("log.create-golden", false, "write the golden file of a format version that has none")
-
-// The golden file has been trimmed and has wrapped. It has had two writers, and the
-// second left an unconfirmed group whose second append is torn. It must never change.
-func TestLogGolden(t *testing.T) {
-	path := filepath.Join("testdata", "v1.log")
-	if _, err := os.Stat(path); *logGoldenCreate && err != nil {
-		d := newSimDisk("A", logfile.MinSize)
-		l := logOpen(t, d)
-		check(t, l.Trim(t.Context(), logAppend(t, l, logText(3000), "first", "")[0].End()))
-		check(t, l.Close())
-		l = logOpen(t, d)
-		logAppend(t, l, logText(1500))
-		last, err := logGroup(l, [][][]byte{{[]byte("whole"), {0, 255, '\n'}}, {[]byte("dropped"), []byte("torn")}})
-		check(t, err)
-		d.flip(last[1][1].Pos - 4096 + logfile.Overhead)
-		check(t, errors.Join(os.MkdirAll("testdata", 0o755), os.WriteFile(path, d.visible, 0o644)))
-	}
-	want := []Record{{11224, []byte("first")}, {11264, nil}, {11296, []byte(logText(1500))}, {12832, []byte("whole")}, {12872, []byte{0, 255, '\n'}}}
-	f, err := MapReadOnly(path)
-	check(t, err)
-	defer f.Close()
-	got, err := logCollect(f.Records(t.Context(), 0))
-	check(t, errors.Join(err, logDiff(got, want)))
-	if info, err := f.LogInfo(t.Context()); err != nil || info != (LogInfo{Start: 11224, Confirmed: 12832, End: 12912, Torn: 80, Capacity: 4096}) {
-		t.Errorf("got %+v, %v", info, err)
-	}
-
-	disks := newSimDisks(2, logfile.MinSize)
-	disks[0].overwrite(0, f.Bytes())
-	logHolds(t, append(want, logWrite(t, disks, "more")...), disks...)
-}
-
 // Whatever a file holds, reading it ends, and recovery refuses it or keeps what was read.
 func FuzzLogRecovery(f *testing.F) {
 	golden, err := os.ReadFile(filepath.Join("testdata", "v1.log"))
@@ -345,7 +311,7 @@ func FuzzLogRecovery(f *testing.F) {
 		d.overwrite(int64(off)%d.Size(), patch)
 		got, readErr := d.records(0)
 		other := newSimDisk("B", logfile.MinSize)
-		if _, err := openLog(t.Context(), simStores(d, other)); err != nil {
+		if _, err := openLog(t.Context(), simStores(d, other), "A", "B"); err != nil {
 			if d.writes > 0 || readErr == nil && d.Size() >= logfile.MinSize {
 				t.Fatalf("after %d writes: %v", d.writes, err)
 			}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/pmem/internal/logfile"
@@ -22,6 +23,9 @@ var (
 	// ErrMismatch means that replicas hold different logs, or that each has records
 	// from a writer that did not know of the other.
 	ErrMismatch = errors.New("the replicas do not belong together")
+	// ErrMissing means that too few of the replicas that the log last had were given
+	// to rule out that the others have later records. The error is a [*MissingError].
+	ErrMissing = errors.New("replicas are missing")
 	// ErrTrimmed means that the records asked for are no longer kept.
 	ErrTrimmed = errors.New("records trimmed")
 )
@@ -39,6 +43,29 @@ func (e *CorruptError) Error() string {
 }
 
 func (e *CorruptError) Unwrap() error { return ErrCorrupt }
+
+// A MissingError names the replicas that a log last had and that were not given. It matches [ErrMissing].
+type MissingError struct {
+	Addrs []string // as they were when the log was last opened with them
+}
+
+func (e *MissingError) Error() string {
+	return fmt.Sprintf("more than half of the log's replicas are needed, and these are missing or have new files: %s; they may hold later records. "+
+		"Include them, or give them up with OpenLogWithout", strings.Join(e.Addrs, ", "))
+}
+
+func (e *MissingError) Unwrap() error { return ErrMissing }
+
+// A ReplicaError says which of a log's replicas an error came from.
+type ReplicaError struct {
+	Index int    // among those given to OpenLog
+	Addr  string // its server's
+	Err   error
+}
+
+func (e *ReplicaError) Error() string { return fmt.Sprintf("replica %s: %v", e.Addr, e.Err) }
+
+func (e *ReplicaError) Unwrap() error { return e.Err }
 
 func trimmedError(pos, head int64) error {
 	return failure(ErrTrimmed, "position %d has been trimmed; the oldest record kept is at %d", pos, head)

@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"iter"
-	"runtime/debug"
 
 	"github.com/weft/weft/pmem/internal/logfile"
 )
@@ -40,77 +38,52 @@ type LogInfo struct {
 // or an end that Append returned. An error ends the sequence: [ErrNotLog], a
 // [*CorruptError], [ErrTrimmed], or [weft.ErrRange] for any other position.
 //
-// It changes nothing, and a writer may be at work. The records after
-// [LogInfo].Confirmed may then not be durable yet.
+// It changes nothing, and a writer may be at work. Every record is durable in this file: it syncs those
+// after [LogInfo].Confirmed first. They may still be dropped if the log is next opened without this replica.
 func (f *File) Records(ctx context.Context, from int64) iter.Seq2[Record, error] {
-	return recordsOf(ctx, f.Name(), fileSource{f}, from)
+	return recordsOf(ctx, fileSource{f}, from)
+}
+
+// Follow is Records that waits for more at the end, until ctx ends, which is then its error. It yields a record
+// once that is durable on every replica, so none is ever taken back. After MapReadOnly it looks every 10 ms.
+func (f *File) Follow(ctx context.Context, from int64) iter.Seq2[Record, error] {
+	return follow(ctx, fileSource{f}, from)
 }
 
 // LogInfo finds the bounds of the log in the file. It changes nothing, and refuses
 // a file as Records does, but does not check the records.
-func (f *File) LogInfo(ctx context.Context) (LogInfo, error) {
-	info, err := logInfo(ctx, fileSource{f})
-	return info, logError("read log "+f.Name(), err)
+func (f *File) LogInfo(ctx context.Context) (LogInfo, error) { return logInfo(ctx, fileSource{f}) }
+
+// Records is [File.Records] for the server's file. It does not disturb the writer,
+// but on an adapter cancelling it can end r's connection. If a Log is using r, call [Log.Records].
+func (r *Remote) Records(ctx context.Context, from int64) iter.Seq2[Record, error] {
+	return recordsOf(ctx, remoteSource{r}, from)
 }
 
-func logInfo(ctx context.Context, src logfile.Source) (LogInfo, error) {
-	h, tail, err := inspect(ctx, src)
+// Follow is [File.Follow] for the server's file, whose server sends new records as they become durable.
+func (r *Remote) Follow(ctx context.Context, from int64) iter.Seq2[Record, error] {
+	return follow(ctx, remoteSource{r}, from)
+}
+
+// LogInfo is [File.LogInfo] for the server's file.
+func (r *Remote) LogInfo(ctx context.Context) (LogInfo, error) { return logInfo(ctx, remoteSource{r}) }
+
+func logInfo(ctx context.Context, src logSource) (LogInfo, error) {
+	s, err := src.inspect(ctx)
 	if err != nil {
-		return LogInfo{}, err
+		return LogInfo{}, logError("read log "+src.name(), err)
 	}
 	return LogInfo{
-		Start: h.Head, End: tail.End, Capacity: h.Capacity, Confirmed: tail.Committed,
-		Torn: tail.Debris - tail.End, HeaderDamaged: !h.Blank() && !h.Whole(),
+		Start: s.Head, End: s.durableEnd(), Capacity: s.Capacity, Confirmed: s.tail.Committed,
+		Torn: s.tail.Debris - s.durableEnd(), HeaderDamaged: !s.Blank() && !s.Whole(),
 	}, nil
 }
 
-// fileSource reads a File. It gives an error, and not a crash, for a sector that
-// the disk cannot read or a file that has been cut short.
-type fileSource struct{ f *File }
-
-func (s fileSource) Size() int64 { return int64(len(s.f.Bytes())) }
-
-func (s fileSource) Read(ctx context.Context, p []byte, off int64) (err error) {
-	if err := s.f.use(); err != nil {
-		return err
+func (s snapshot) durableEnd() int64 {
+	if s.unsynced != nil {
+		return s.tail.Committed
 	}
-	defer s.f.done()
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		switch fault := recover(); fault.(type) {
-		case nil:
-		case interface{ Addr() uintptr }:
-			err = fmt.Errorf("cannot read %d bytes at offset %d: the disk has failed, or the file has shrunk", len(p), off)
-		default:
-			panic(fault)
-		}
-	}()
-	copy(p, s.f.data[off:])
-	return ctx.Err()
-}
-
-// readHeader reads the header of a file that may be in use. It can look wrong if a
-// writer changes it during the read, so a refusal has to repeat itself.
-func readHeader(ctx context.Context, src logfile.Source) (h *logfile.Header, err error) {
-	for range 3 {
-		if h, err = logfile.ReadHeader(ctx, src); !errors.Is(err, ErrNotLog) && !errors.Is(err, ErrCorrupt) {
-			break
-		}
-	}
-	if err == nil && h.Blank() {
-		h.State = logfile.NewState()
-		h.Capacity = max(0, logfile.CapacityOf(src.Size()))
-	}
-	return h, err
-}
-
-func inspect(ctx context.Context, src logfile.Source) (*logfile.Header, logfile.Tail, error) {
-	h, err := readHeader(ctx, src)
-	if err != nil {
-		return nil, logfile.Tail{}, err
-	}
-	tail, err := logfile.FindTail(ctx, src, h.State)
-	return h, tail, err
+	return s.tail.End
 }
 
 // sequence adapts a walk, which returns nil if it is stopped.
@@ -123,36 +96,40 @@ func sequence(op string, walk func(visit func(Record) bool) error) iter.Seq2[Rec
 }
 
 // recordsOf reads one replica, which it has not claimed.
-func recordsOf(ctx context.Context, name string, src logfile.Source, from int64) iter.Seq2[Record, error] {
-	return sequence("read log "+name, func(visit func(Record) bool) error {
-		h, tail, err := inspect(ctx, src)
+func recordsOf(ctx context.Context, src logSource, from int64) iter.Seq2[Record, error] {
+	return sequence("read log "+src.name(), func(visit func(Record) bool) error {
+		s, err := src.inspect(ctx)
 		if err != nil {
 			return err
 		}
-		if from > tail.End && !h.Blank() { // or a writer has reused the space since the header was read
+		end := s.durableEnd()
+		if from > end && !s.Blank() { // or a writer has reused the space since the header was read
 			if now, err := readHeader(ctx, src); err == nil && now.Head > from {
 				return trimmedError(from, now.Head)
 			}
 		}
-		c := logfile.NewCursor(src, h.State, tail.End)
-		err = walk(ctx, c, h.Head, tail.End, from, visit, func(pos int64) (Record, int64, error) {
+		c := logfile.NewCursor(src, s.State, end)
+		err = walk(ctx, c, s.Head, end, from, visit, func(pos int64) (Record, int64, error) {
 			now, err := readHeader(ctx, src)
 			switch {
 			case err != nil:
 				return Record{}, 0, err
 			case now.Head > pos:
 				return Record{}, now.Head, nil
-			case h.Filling:
+			case s.Filling:
 				return Record{}, 0, errHalfFilled
-			case pos >= tail.Committed && pos != from: // a new writer has dropped the tail
+			case pos >= s.tail.Committed && pos != from: // a new writer has dropped the tail
 				return Record{}, 0, errStopped
 			}
 			return Record{}, 0, diagnose(ctx, c, pos, from)
 		})
-		if err == nil && h.Filling {
+		switch {
+		case err != nil:
+			return unlessStopped(err)
+		case s.Filling:
 			return errHalfFilled
 		}
-		return unlessStopped(err)
+		return s.unsynced
 	})
 }
 
@@ -252,7 +229,7 @@ func (u uncancelled) Read(ctx context.Context, p []byte, off int64) error {
 }
 
 func (l *Log) cursor(i int, v logView) *logfile.Cursor {
-	v.state.Capacity = l.capacities[i]
+	v.state.Ring = l.rings[i]
 	return logfile.NewCursor(uncancelled{l.replicas[i], l}, v.state, v.end)
 }
 
@@ -267,17 +244,21 @@ func (l *Log) Records(ctx context.Context, from int64) iter.Seq2[Record, error] 
 		if err != nil {
 			return err
 		}
-		c := l.cursor(0, v)
-		return unlessStopped(walk(ctx, c, v.state.Head, v.end, from, visit, func(pos int64) (Record, int64, error) {
-			if r, err := l.repair(ctx, v, pos); r.Pos != 0 || err != nil {
-				return r, 0, err
-			}
-			cause := diagnose(ctx, c, pos, from)
-			if now, err := l.view(); err != nil || now.state.Head > pos {
-				return Record{}, now.state.Head, err
-			}
-			return Record{}, 0, cause
-		}))
+		return unlessStopped(l.walk(ctx, v, from, visit))
+	})
+}
+
+func (l *Log) walk(ctx context.Context, v logView, from int64, visit func(Record) bool) error {
+	c := l.cursor(0, v)
+	return walk(ctx, c, v.state.Head, v.end, from, visit, func(pos int64) (Record, int64, error) {
+		if r, err := l.repair(ctx, v, pos); r.Pos != 0 || err != nil {
+			return r, 0, err
+		}
+		cause := diagnose(ctx, c, pos, from)
+		if now, err := l.view(); err != nil || now.state.Head > pos {
+			return Record{}, now.state.Head, err
+		}
+		return Record{}, 0, cause
 	})
 }
 

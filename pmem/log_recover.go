@@ -3,7 +3,6 @@ package pmem
 import (
 	"bytes"
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/weft/weft"
@@ -22,13 +21,16 @@ const copyChunk = 4 << 20
 // that is marked, so a tail that another writer has built over was never acknowledged.
 type recovery struct {
 	members []*member
+	without []string      // the replicas that the caller has given up
 	log     logfile.State // what all will hold; its Horizon is the end
+	change  setChange
 }
 
 // A member is a replica in recovery.
 type member struct {
 	*replica
 	found   logfile.State
+	self    uint64 // its number from now on
 	tail    logfile.Tail
 	keep    int64 // its records from here on are not part of the log
 	behind  bool  // it lacks the log's latest committed records
@@ -43,17 +45,20 @@ type patch struct {
 
 // recoverLog claims the stores, and returns them as replicas that hold the same
 // records, all committed.
-func recoverLog(ctx context.Context, stores []store) ([]*replica, error) {
-	if len(stores) == 0 {
-		return nil, errors.New("a log needs at least one replica")
+func recoverLog(ctx context.Context, stores []store, without []string) ([]*replica, error) {
+	if len(stores) == 0 || len(stores) > maxReplicas {
+		return nil, failure(weft.ErrRange, "a log needs at least one replica, and has at most %d", maxReplicas)
 	}
-	var rec recovery
+	rec := recovery{without: without}
 	var replicas []*replica
-	for _, s := range stores {
-		r := &replica{store: s}
+	for i, s := range stores {
+		r := &replica{store: s, index: i}
 		replicas, rec.members = append(replicas, r), append(rec.members, &member{replica: r})
 	}
-	// Nothing is read until all are claimed. A writer that gets through survey thus
+	if err := rec.preview(ctx); err != nil {
+		return nil, err
+	}
+	// Nothing that counts is read until all are claimed. A writer that gets through survey thus
 	// held them all at one moment, and to a rival its later writes are a crash's.
 	if err := rec.run(ctx, rec.claim, rec.survey); err != nil {
 		return nil, err
@@ -65,7 +70,36 @@ func recoverLog(ctx context.Context, stores []store) ([]*replica, error) {
 		return nil, err
 	}
 	// A crash at any point leaves what the next recovery can finish.
-	return replicas, rec.run(ctx, rec.settle, rec.sweep, rec.fill, rec.commit)
+	if err := rec.run(ctx, rec.settle, rec.sweep, rec.fill); err != nil {
+		return nil, err
+	}
+	rec.log.Committed = rec.log.Horizon
+	for _, rec.log.Roster = range []logfile.Roster{rec.change.proposed, rec.change.agreed} {
+		if err := rec.run(ctx, rec.commit); err != nil {
+			return nil, err
+		}
+	}
+	return replicas, nil
+}
+
+// preview refuses what the headers alone show to be wrong, before that costs the last writer its
+// place. Another recovery may be changing them, so a refusal has to repeat itself.
+func (rec *recovery) preview(ctx context.Context) (err error) {
+	for range 3 {
+		err = rec.run(ctx, func(ctx context.Context, m *member) (err error) {
+			if m.header, err = readHeader(ctx, m.unclaimed()); err == nil {
+				at := m.header.Confirmed()
+				m.found, m.tail = m.header.State, logfile.Tail{Committed: at, End: at, Debris: at}
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		} else if _, err = rec.choose(); err == nil {
+			break
+		}
+	}
+	return err
 }
 
 // run takes all members through each step before any begins the next.
@@ -81,14 +115,11 @@ func (rec *recovery) run(ctx context.Context, steps ...func(context.Context, *me
 func (*recovery) claim(ctx context.Context, m *member) error { return m.claim(ctx) }
 
 func (*recovery) survey(ctx context.Context, m *member) (err error) {
-	if m.header, err = logfile.ReadHeader(ctx, m); err != nil {
+	if m.header, err = logfile.PeekHeader(ctx, m); err != nil {
 		return err
 	}
-	if m.Size() < logfile.MinSize {
-		return failure(weft.ErrRange, "it has %d bytes, and a log needs at least %d; use a larger file", m.Size(), logfile.MinSize)
-	}
-	if m.found = m.header.State; !m.header.Blank() {
-		m.tail, err = logfile.FindTail(ctx, m, m.found)
+	if m.found, m.tail = m.header.State, (logfile.Tail{}); !m.header.Blank() {
+		m.tail, err = logfile.FindTail(ctx, m, m.found, m.header.Confirmed())
 	}
 	return err
 }
@@ -103,43 +134,70 @@ func (m *member) rank() []int64 {
 	return []int64{m.tail.Committed, acknowledged, m.tail.End}
 }
 
+// choose works out the log and its replicas, and returns the member that has its end.
+func (rec *recovery) choose() (lead *member, err error) {
+	lead = slices.MaxFunc(rec.members, func(a, b *member) int { return slices.Compare(a.rank(), b.rank()) })
+	log := &rec.log
+	if *log = logfile.NewState(); !lead.header.Blank() {
+		*log = lead.found
+		log.Committed, log.Horizon = lead.tail.Committed, lead.tail.End
+		log.Terms = slices.DeleteFunc(slices.Clone(log.Terms), func(t logfile.Term) bool { return t.Start >= log.Horizon })
+	}
+	for _, m := range rec.members {
+		if m.header.Blank() {
+			continue
+		}
+		if m.found.ID != log.ID {
+			return nil, failure(ErrMismatch, "%s and %s hold different logs; leave one out, or put a new file in its place", lead.name(), m.name())
+		}
+		if m.tail.Committed > logfile.Origin {
+			ours, _ := m.found.WriterAt(m.tail.Committed - 1)
+			if theirs, known := log.WriterAt(m.tail.Committed - 1); known && ours != theirs {
+				return nil, divergence(lead, m)
+			}
+		}
+		log.Head = max(log.Head, m.found.Head)
+	}
+	if rec.change, err = planSetChange(rec.members, lead, rec.without); err != nil {
+		return nil, err
+	}
+	log.Roster = rec.change.found
+	for _, m := range rec.members {
+		s := rec.stateFor(m)
+		if live := log.Horizon - log.Head; live > s.Capacity {
+			return nil, m.blame(failure(ErrNoSpace, "it has room for %d bytes of records, and the log keeps %d; put a larger, new file in its place", s.Capacity, live))
+		}
+		fits := s.Fits()
+		if s.Roster = rec.change.proposed; !fits || !s.Fits() {
+			return nil, failure(weft.ErrRange, "a log's header has no room for the addresses of so many replicas, old and new; change fewer at a time")
+		}
+	}
+	return lead, nil
+}
+
 // decide works out the log, and how much of it each member may have.
 func (rec *recovery) decide() error {
-	lead := slices.MaxFunc(rec.members, func(a, b *member) int { return slices.Compare(a.rank(), b.rank()) })
-	log := &rec.log
-	if lead.header.Blank() {
-		*log = logfile.NewState()
-		return nil
+	lead, err := rec.choose()
+	if err != nil {
+		return err
 	}
-	*log = lead.found
-	log.Committed, log.Horizon = lead.tail.Committed, lead.tail.End
-	log.Terms = slices.DeleteFunc(slices.Clone(log.Terms), func(t logfile.Term) bool { return t.Start >= log.Horizon })
-
+	log := &rec.log
 	for _, m := range rec.members {
 		if m.header.Blank() {
 			m.behind = log.Horizon > logfile.Origin
 			continue
 		}
-		if m.found.ID != log.ID {
-			return failure(ErrMismatch, "%s and %s hold different logs; leave one out, or put an empty file in its place", lead.name(), m.name())
+		// Neither its last writer nor its last record can be compared with the log's any more.
+		_, known := log.WriterAt(m.tail.Committed - 1)
+		if !known && m.tail.Committed > logfile.Origin && m.tail.Committed <= log.Head && !descends(lead.found.Roster, m.found.Roster) {
+			return failure(ErrMismatch, "%s may have been appended to apart from %s, which no longer has the records to compare; "+
+				"save what you need of it, and put a new file in its place", m.name(), lead.name())
 		}
-		if m.tail.Committed > logfile.Origin {
-			ours, _ := m.found.WriterAt(m.tail.Committed - 1)
-			if theirs, known := log.WriterAt(m.tail.Committed - 1); known && ours != theirs {
-				return divergence(lead, m)
-			}
-		}
-		log.Head = max(log.Head, m.found.Head)
 		m.keep = max(m.tail.Committed, min(m.tail.Debris, rec.endOfTerm(m.found.Terms)))
 		m.behind = m.found.Filling || min(m.tail.End, m.keep) < log.Committed
 	}
 	if !slices.ContainsFunc(rec.members, func(m *member) bool { return !m.behind }) {
 		return lead.blame(errHalfFilled)
-	}
-	for _, m := range rec.members {
-		if live, room := log.Horizon-log.Head, rec.stateFor(m).Capacity; live > room {
-			return m.blame(failure(ErrNoSpace, "it has room for %d bytes of records, and the log keeps %d; put a larger, empty file in its place", room, live))
-		}
 	}
 	return nil
 }
@@ -148,7 +206,7 @@ var errHalfFilled = failure(ErrCorrupt, "it was left half filled from another re
 
 func divergence(a, b *member) error {
 	return failure(ErrMismatch, "%s and %s have been appended to separately, and each has records that the other lacks; "+
-		"save what you need of one, and put an empty file in its place", a.name(), b.name())
+		"save what you need of one, and put a new file in its place", a.name(), b.name())
 }
 
 // endOfTerm returns where the log stops having records by the last of these writers.
@@ -165,15 +223,10 @@ func (rec *recovery) endOfTerm(terms []logfile.Term) int64 {
 	return rec.log.Horizon
 }
 
-// stateFor returns the log's state, with the member's own capacity. A ring takes in
-// what its file has grown by once that moves no record.
+// stateFor returns the log's state as a member is to hold it. Its ring takes in what its file has grown by.
 func (rec *recovery) stateFor(m *member) logfile.State {
 	s := rec.log
-	s.Capacity, s.Filling = m.found.Capacity, false
-	unwrapped := s.Horizon-logfile.Origin <= s.Capacity
-	if s.Capacity == 0 || unwrapped || s.Head == s.Horizon {
-		s.Capacity = logfile.CapacityOf(m.Size())
-	}
+	s.Ring, s.Self, s.Filling = m.found.Grown(logfile.CapacityOf(m.Size()), s.Head, s.Horizon), m.self, false
 	return s
 }
 
@@ -233,18 +286,26 @@ func (rec *recovery) lost(ctx context.Context, cursors []*logfile.Cursor, pos in
 	return e
 }
 
-// settle makes durable what survey saw. A writer that died between a write and its
+// settle makes durable what survey saw, and labels the file with this version. A writer that died between a write and its
 // flush leaves bytes that can be read, and that a power cut would take back.
 func (*recovery) settle(ctx context.Context, m *member) error {
 	if err := m.flush(ctx, 0, logfile.HeaderSize); err != nil {
 		return err
 	}
-	for pos := m.found.Head; pos < m.tail.Debris; {
-		off, run := m.found.Locate(pos, m.tail.Debris-pos)
-		if err := m.flush(ctx, off, run); err != nil {
+	if err := eachRun(m.found.Ring, m.found.Head, m.tail.Debris, func(off, n int64) error { return m.flush(ctx, off, n) }); err != nil || m.header.Current() {
+		return err
+	}
+	return m.putHeader(ctx, m.header.Label())
+}
+
+// eachRun calls f for the pieces of a file that hold the positions from one to another.
+func eachRun(ring logfile.Ring, from, to int64, f func(off, n int64) error) error {
+	for from < to {
+		off, run := ring.Locate(from, to-from)
+		if err := f(off, run); err != nil {
 			return err
 		}
-		pos += run
+		from += run
 	}
 	return nil
 }
@@ -271,15 +332,10 @@ func (*recovery) sweep(ctx context.Context, m *member) error {
 	return nil
 }
 
-// fill copies to a member what it lacks. The header goes first: it gives up the
+// fill gives a member its number, and copies to it what it lacks. The header goes first: it gives up the
 // space to be overwritten, and keeps a half-filled replica from passing for a whole one.
 func (rec *recovery) fill(ctx context.Context, m *member) error {
-	if m.header.Blank() {
-		if err := m.putHeader(ctx, m.header.Label()); err != nil {
-			return err
-		}
-	}
-	if len(m.patches) == 0 {
+	if len(m.patches) == 0 && m.self == m.found.Self {
 		return nil
 	}
 	s := rec.stateFor(m)
@@ -309,11 +365,10 @@ func (rec *recovery) fill(ctx context.Context, m *member) error {
 	return nil
 }
 
-// commit marks the whole log committed, now that every member has it.
+// commit writes the log's state, unless the member has it.
 func (rec *recovery) commit(ctx context.Context, m *member) error {
-	s := rec.stateFor(m)
-	if s.Committed = s.Horizon; m.header.Holds(s) {
-		return nil
+	if s := rec.stateFor(m); !m.header.Holds(s) {
+		return m.putState(ctx, s)
 	}
-	return m.putState(ctx, s)
+	return nil
 }

@@ -3,74 +3,58 @@ package pmem
 import (
 	"context"
 	"errors"
-	"fmt"
-	"iter"
+	"slices"
 	"sync"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/pmem/internal/logfile"
 )
 
 // OpenLog makes the caller the writer of the log that the replicas hold. It fences
 // any earlier writer, drops a torn tail, repairs damage from an intact replica, and
 // fills replicas that are empty or behind. Zeroed files are an empty log.
 //
-// Choosing the writer is the caller's job, and so is passing at least one replica
-// that the last writer was using. The Remotes stay the caller's to close, after the
-// Log. They may be those of an earlier Log, which is then fenced like any other.
+// Choosing the writer is the caller's job. The replicas must include more than half of
+// those that the log was last opened with, or the error is a [*MissingError]; they then
+// become its set. The Remotes stay the caller's to close, after the Log. They may be
+// those of an earlier Log, which is then fenced like any other.
 //
-// After [ErrNotLog], [ErrMismatch], [ErrCorrupt] or [ErrNoSpace] no file has changed.
-// A server that cannot persist is refused with [weft.ErrNotDurable]. ctx limits only
-// this call.
+// After [ErrMissing], [ErrNotLog], [ErrMismatch], [ErrCorrupt] or [ErrNoSpace] no file has changed,
+// and if their headers alone show the cause, nobody has been fenced. A server that cannot persist is
+// refused with [weft.ErrNotDurable]. ctx limits only this call.
 func OpenLog(ctx context.Context, replicas ...*Remote) (*Log, error) {
+	return OpenLogWithout(ctx, nil, replicas...)
+}
+
+// OpenLogWithout is OpenLog that gives up missing replicas, named as in [MissingError].Addrs.
+// Records that only they have are lost. So use it only if you know that no writer has used
+// them without the replicas that are given.
+func OpenLogWithout(ctx context.Context, lost []string, replicas ...*Remote) (*Log, error) {
 	stores := make([]store, len(replicas))
 	for i, r := range replicas {
-		if err := checkReplica(r, replicas[:i]); err != nil {
-			return nil, logError("open log", err)
+		if r == nil {
+			return nil, logError("open log", errors.New("a replica is nil; pass one from Dial"))
 		}
 		stores[i] = &remoteStore{remoteSource: remoteSource{r}}
+		if err := checkReplica(r, replicas[:i]); err != nil {
+			return nil, logError("open log", &ReplicaError{Index: i, Addr: stores[i].name(), Err: err})
+		}
 	}
-	return openLog(ctx, stores)
+	return openLog(ctx, stores, lost...)
 }
 
 // checkReplica refuses what is bound to fail, before it costs the last writer its place.
 func checkReplica(r *Remote, others []*Remote) error {
-	if r == nil {
-		return errors.New("a replica is nil; pass one from Dial")
-	}
-	name := remoteSource{r}.name()
-	for _, other := range others {
-		if other.region == r.region {
-			return fmt.Errorf("replica %s is given twice; each needs a server and a file of its own", name)
-		}
-	}
 	switch {
-	case r.rpma != nil:
-		return failure(errors.ErrUnsupported, "replica %s: librpma's wire cannot fence a writer; use WireWeft on both sides", name)
-	case r.refusal != nil:
-		return fmt.Errorf("replica %s: %w", name, notDurable(r.refusal))
+	case slices.ContainsFunc(others, func(other *Remote) bool { return other.region == r.region }):
+		return errors.New("it is given twice; each needs a server and a file of its own")
+	case r.rpma == nil && r.refusal != nil:
+		return notDurable(r.refusal)
+	case r.info.Size < MinLogSize && r.noLog == nil:
+		return failure(weft.ErrRange, "it has %d bytes, and a log needs at least %d; use a larger file", r.info.Size, MinLogSize)
 	}
-	return nil
+	return r.noLog
 }
-
-// Records is [File.Records] for the server's file. It does not disturb the writer,
-// but on an adapter cancelling it can end r's connection. If a Log is using r, call [Log.Records].
-func (r *Remote) Records(ctx context.Context, from int64) iter.Seq2[Record, error] {
-	src := remoteSource{r}
-	return recordsOf(ctx, src.name(), src, from)
-}
-
-// LogInfo is [File.LogInfo] for the server's file.
-func (r *Remote) LogInfo(ctx context.Context) (LogInfo, error) {
-	src := remoteSource{r}
-	info, err := logInfo(ctx, src)
-	return info, logError("read log "+src.name(), err)
-}
-
-// remoteSource reads a server's file.
-type remoteSource struct{ *Remote }
-
-func (s remoteSource) Size() int64  { return s.info.Size }
-func (s remoteSource) name() string { return fmt.Sprint(s.info.Conn.RemoteAddr) }
 
 // A tenancy fences the Logs that share one Remote, which its server cannot tell apart.
 type tenancy struct {
@@ -85,8 +69,11 @@ var errSuperseded = failure(ErrFenced, "fenced: the log has been opened again on
 // A remoteStore is one Log's use of a Remote.
 type remoteStore struct {
 	remoteSource
-	batch *batch // nil if start was refused
+	batch  *batch // nil if start was refused
+	marked [1 + logfile.MarkSize]byte
 }
+
+func (s *remoteStore) unclaimed() logfile.Source { return s.remoteSource }
 
 func (s *remoteStore) claim(ctx context.Context) error {
 	if err := s.Remote.claim(ctx); err != nil {
@@ -149,6 +136,32 @@ func (s *remoteStore) start(ctx context.Context, pieces ...piece) {
 	t.mu.Unlock()
 	if s.batch = nil; held {
 		s.batch = s.Remote.start(ctx, pieces...)
+	}
+}
+
+func (s *remoteStore) ready(ctx context.Context) bool { return s.batch == nil || s.batch.ready(ctx) }
+
+func (s *remoteStore) mark(ctx context.Context, m logfile.Mark) {
+	s.tenancy.mu.Lock()
+	held := s.tenancy.holder == s
+	s.tenancy.mu.Unlock()
+	if s.marked[0] = msgMark; held {
+		copy(s.marked[1:], m[:])
+		op := weft.Op{Kind: weft.OpSend, Buf: s.marked[:]}
+		if m == (logfile.Mark{}) { // so that the connection can close with nothing in doubt
+			op.Level = weft.Delivered
+		}
+		_, _ = s.conn.Do(ctx, op) // the next write would fail too
+	}
+}
+
+// abandon ends the connection if a write is waiting for it.
+func (s *remoteStore) abandon() {
+	s.tenancy.mu.Lock()
+	stuck := s.tenancy.holder == s && s.tenancy.writing
+	s.tenancy.mu.Unlock()
+	if stuck {
+		s.conn.Abort()
 	}
 }
 

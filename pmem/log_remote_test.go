@@ -169,7 +169,18 @@ func TestLogGoesOnWithoutAFailedReplica(t *testing.T) {
 
 	want = append(want, Record{Pos: want[0].End(), Data: []byte("one")})
 	spare := disk(t, MinLogSize, logNoSync)
-	want = append(want, logAppend(t, logOn(t, ra, dial(t, served(t, spare, nil), nil)), "replaced")...)
+	rs := dial(t, served(t, spare, nil), nil)
+	failed, ok := errors.AsType[*ReplicaError](err)
+	if !ok || failed.Index != 1 {
+		t.Fatalf("%v blames %+v", err, failed)
+	}
+	refused(t, l.Close(), weft.ErrNotDurable, failed.Addr)
+	_, err = OpenLog(t.Context(), ra, rs)
+	refused(t, err, ErrMissing, failed.Addr)
+	l, err = OpenLogWithout(t.Context(), []string{failed.Addr}, ra, rs)
+	check(t, err)
+	defer l.Close()
+	want = append(want, logAppend(t, l, "replaced")...)
 	logFilesHold(t, want, a, spare)
 }
 
@@ -181,7 +192,15 @@ func TestLogRefusesUnfitReplicasWithoutFencing(t *testing.T) {
 	defer memory.Close()
 	_, err = OpenLog(t.Context(), r, dial(t, served(t, memory, nil), nil))
 	refused(t, err, weft.ErrNotDurable, "volatile")
-	for _, replicas := range [][]*Remote{nil, {r, nil}, {r, r}, {r, dial(t, s, nil)}} {
+	to := func(f *File) *Remote { return dial(t, served(t, f, nil), nil) }
+	foreign, other, old := disk(t, MinLogSize, logNoSync), to(disk(t, MinLogSize, logNoSync)), to(disk(t, MinLogSize, logNoSync))
+	foreign.data[10_000] = 1
+	logAppend(t, logOn(t, other), "another log")
+	old.info.Conn.PeerData[len(helloMagic)] = 1
+	check(t, old.meet(t.Context()))
+	_, err = OpenLog(t.Context(), r, old)
+	refused(t, err, errors.ErrUnsupported, "upgrade the server")
+	for _, replicas := range [][]*Remote{nil, {r, nil}, {r, r}, {r, dial(t, s, nil)}, {r, to(foreign)}, {r, other}, {r, to(disk(t, 100, logNoSync))}} {
 		if _, err := OpenLog(t.Context(), replicas...); err == nil || errors.Is(err, ErrFenced) {
 			t.Errorf("%v gave %v", replicas, err)
 		}

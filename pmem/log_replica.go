@@ -3,7 +3,7 @@ package pmem
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"sync"
 
 	"github.com/weft/weft/pmem/internal/logfile"
@@ -13,42 +13,47 @@ import (
 type store interface {
 	logfile.Source
 	name() string
+	// unclaimed reads the file whoever is using it.
+	unclaimed() logfile.Source
 	// claim makes the caller the only user. From its return every call on an earlier
 	// claimant's store fails, and none of that one's writes can land.
 	claim(ctx context.Context) error
 	// flush makes a range durable, whoever wrote it.
 	flush(ctx context.Context, off, n int64) error
-	// start begins to write one or two pieces and make them durable. Exactly one wait
+	// start begins to write pieces and make them durable. Exactly one wait
 	// must follow, before the next start. Until it returns, the pieces are in use.
 	start(ctx context.Context, pieces ...piece)
+	// ready waits until wait would return at once. If ctx ends first it reports false, and the writes go on.
+	ready(ctx context.Context) bool
 	wait(ctx context.Context) error
+	// mark hands a mark to the file's readers. The zero Mark says that the writer has finished.
+	mark(ctx context.Context, m logfile.Mark)
 }
 
 // A replica is a store with its header.
 type replica struct {
 	store
+	index  int
 	header *logfile.Header
-	pieces [2]piece
+	pieces []piece
 }
 
-// blame names the replica in an error, if there is one.
+// blame names the replica in an error, if there is one and it names none yet.
 func (r *replica) blame(err error) error {
-	if err == nil {
-		return nil
+	if _, named := errors.AsType[*ReplicaError](err); named || err == nil {
+		return err
 	}
-	return fmt.Errorf("replica %s: %w", r.name(), err)
+	return &ReplicaError{Index: r.index, Addr: r.name(), Err: err}
 }
 
 // startRecords begins to write the bytes that belong at pos.
 func (r *replica) startRecords(ctx context.Context, p []byte, pos int64) {
-	off, run := r.header.Locate(pos, int64(len(p)))
-	r.pieces = [2]piece{{p: p[:run], off: off}, {p: p[run:], off: logfile.HeaderSize}}
-	if run == int64(len(p)) {
-		r.start(ctx, r.pieces[:1]...)
-	} else {
-		r.start(ctx, r.pieces[:]...)
+	for r.pieces = r.pieces[:0]; len(p) > 0; {
+		off, run := r.header.Locate(pos, int64(len(p)))
+		r.pieces, p, pos = append(r.pieces, piece{p[:run], off}), p[run:], pos+run
 	}
-	r.pieces = [2]piece{}
+	r.start(ctx, r.pieces...)
+	clear(r.pieces)
 }
 
 // putRecords makes the bytes that belong at pos durable.

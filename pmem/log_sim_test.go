@@ -24,6 +24,7 @@ type simDisk struct {
 	visible, durable []byte
 	owner            *simStore
 	budget           int  // the steps left before all writes fail; negative: no end
+	marks            bool // it keeps them; a crash can lose any
 	noSync           bool // flushes of records do nothing
 	writes, flushes  int
 	read             int64
@@ -42,7 +43,7 @@ func newSimDisks(n, size int) (disks []*simDisk) {
 }
 
 func (d *simDisk) clone() *simDisk {
-	return &simDisk{label: d.label, visible: bytes.Clone(d.visible), durable: bytes.Clone(d.durable), budget: -1, noSync: d.noSync}
+	return &simDisk{label: d.label, visible: bytes.Clone(d.visible), durable: bytes.Clone(d.durable), budget: -1, noSync: d.noSync, marks: d.marks}
 }
 
 // cut is a power cut. Each sector that was not flushed is kept, dropped, or torn:
@@ -83,6 +84,10 @@ func (d *simDisk) overwrite(off int64, p []byte) {
 	copy(d.durable[off:], p)
 }
 
+func (d *simDisk) grow(n int) {
+	d.visible, d.durable = append(d.visible, make([]byte, n)...), append(d.durable, make([]byte, n)...)
+}
+
 func (d *simDisk) flip(off int64) { d.overwrite(off, []byte{d.visible[off] ^ 0x10}) }
 
 func (d *simDisk) Size() int64 { return int64(len(d.visible)) }
@@ -93,6 +98,23 @@ func (d *simDisk) Read(_ context.Context, p []byte, off int64) error {
 	d.read += int64(len(p))
 	copy(p, d.visible[off:off+int64(len(p))])
 	return nil
+}
+
+func (d *simDisk) name() string { return d.label }
+
+func (d *simDisk) inspect(ctx context.Context) (snapshot, error) {
+	return takeSnapshot(ctx, d, false, func(off, n int64) error {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if !d.noSync && d.durable != nil {
+			copy(d.durable[off:off+n], d.visible[off:])
+		}
+		return nil
+	})
+}
+
+func (d *simDisk) await(context.Context, int64, []byte) (int64, []byte, error) {
+	return 0, nil, errStopped
 }
 
 // A simStore is one writer's connection to a simDisk.
@@ -109,7 +131,17 @@ func simStores(disks ...*simDisk) (stores []store) {
 	return stores
 }
 
-func (s *simStore) name() string { return s.label }
+func (s *simStore) unclaimed() logfile.Source { return s.simDisk }
+
+func (s *simStore) ready(context.Context) bool { return s.onWait == nil }
+
+func (s *simStore) mark(_ context.Context, m logfile.Mark) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.owner == s && s.marks && s.budget != 0 {
+		copy(s.visible[logfile.MarkAt:], m[:])
+	}
+}
 
 func (s *simStore) claim(context.Context) error {
 	s.mu.Lock()
@@ -184,9 +216,10 @@ func (s *simStore) wait(context.Context) error {
 func logGroup(l *Log, appends [][][]byte) (placed [][]Record, err error) {
 	l.busy.Wait()
 	l.committing = true // so that none starts by itself
+	l.busy.Add(1)
 	var last *group
 	for _, recs := range appends {
-		g, end, err := l.enqueue(context.Background(), recs)
+		g, end, _, err := l.enqueue(context.Background(), recs)
 		if errors.Is(err, ErrNoSpace) {
 			continue
 		} else if err != nil {
@@ -222,7 +255,7 @@ func logCollect(seq func(func(Record, error) bool)) (recs []Record, err error) {
 
 // records reads the disk as weft log cat would.
 func (d *simDisk) records(from int64) ([]Record, error) {
-	return logCollect(recordsOf(context.Background(), d.label, d, from))
+	return logCollect(recordsOf(context.Background(), d, from))
 }
 
 func logDiff(got, want []Record) error {

@@ -16,9 +16,10 @@ import (
 	"github.com/weft/weft/pmem/internal/logfile"
 )
 
+// logOpen gives up any other disks that the log has had.
 func logOpen(t *testing.T, disks ...*simDisk) *Log {
 	t.Helper()
-	l, err := openLog(t.Context(), simStores(disks...))
+	l, err := openLog(t.Context(), simStores(disks...), "A", "B", "C")
 	check(t, err)
 	return l
 }
@@ -111,26 +112,6 @@ func TestLogFullAndReused(t *testing.T) {
 		logHolds(t, nil, disks...)
 		check(t, l.Trim(t.Context(), logAppend(t, l, logText(200))[0].End())) // so that the next lap wraps elsewhere
 	}
-}
-
-func TestLogTakesInAGrownFile(t *testing.T) {
-	grow := func(d *simDisk) {
-		d.visible, d.durable = append(d.visible, make([]byte, 8192)...), append(d.durable, make([]byte, 8192)...)
-	}
-	disks := newSimDisks(1, logfile.MinSize)
-	want := logWrite(t, disks, logText(4000))
-	grow(disks[0])
-	l := logOpen(t, disks...)
-	want = append(want, logAppend(t, l, logText(8000))...)
-	logHolds(t, want, disks...)
-
-	check(t, l.Trim(t.Context(), want[1].Pos))
-	want = append(want[1:], logAppend(t, l, logText(4001))...)
-	grow(disks[0]) // wrapped: the records must stay where they are
-	l = logOpen(t, disks...)
-	logHolds(t, want, disks...)
-	check(t, l.Trim(t.Context(), want[1].End()))
-	logHolds(t, logWrite(t, disks, logText(20000)), disks...)
 }
 
 func TestLogLargeRecords(t *testing.T) {
@@ -228,7 +209,11 @@ func TestLogFailureIsPermanent(t *testing.T) {
 	_, err = l.Append(t.Context(), []byte("refused"))
 	refused(t, err, errSimCrash)
 	refused(t, l.Trim(t.Context(), want[0].End()), errSimCrash)
-	check(t, l.Close())
+	err = l.Close()
+	refused(t, err, errSimCrash)
+	if e, ok := errors.AsType[*ReplicaError](err); !ok || e.Index != 1 || e.Addr != "B" {
+		t.Errorf("Close blames %+v", e)
+	}
 	logOpen(t, disks...)
 	logHolds(t, append(want, Record{Pos: want[0].End(), Data: []byte("unknown")}), disks...)
 }
@@ -276,7 +261,7 @@ func TestLogReadersBesideAWriter(t *testing.T) {
 func TestLogReaderOvertakenByTrim(t *testing.T) {
 	disks := newSimDisks(1, 40000)
 	l := logOpen(t, disks...)
-	for _, seq := range []func(func(Record, error) bool){l.Records(t.Context(), 0), recordsOf(t.Context(), "A", disks[0], 0)} {
+	for _, seq := range []func(func(Record, error) bool){l.Records(t.Context(), 0), recordsOf(t.Context(), disks[0], 0)} {
 		end := logAppend(t, l, logText(5000), logText(25000))[1].End()
 		var last error
 		for r, err := range seq {
@@ -302,19 +287,36 @@ func (s *hookedStore) Read(ctx context.Context, p []byte, off int64) error {
 	return s.store.Read(ctx, p, off)
 }
 
+// A hookedDisk does the same for a reader.
+type hookedDisk struct {
+	*simDisk
+	onRead func(off int64)
+}
+
+func (d *hookedDisk) Read(ctx context.Context, p []byte, off int64) error {
+	if d.onRead != nil {
+		d.onRead(off)
+	}
+	return d.simDisk.Read(ctx, p, off)
+}
+
+func (d *hookedDisk) inspect(ctx context.Context) (snapshot, error) {
+	return takeSnapshot(ctx, d, false, logNoSync)
+}
+
 func TestLogReaderLappedBeforeItFindsTheEnd(t *testing.T) {
 	d := newSimDisk("A", logfile.MinSize)
 	l := logOpen(t, d)
 	from := logAppend(t, l, "a", "b", "c")[2].Pos
-	s := &hookedStore{store: d.owner}
-	s.onRead = func(_ context.Context, off int64) {
+	s := &hookedDisk{simDisk: d}
+	s.onRead = func(off int64) {
 		if off >= logfile.HeaderSize {
 			s.onRead = nil
 			check(t, l.Trim(t.Context(), l.end))
 			logAppend(t, l, logText(4096-logfile.Overhead))
 		}
 	}
-	_, err := logCollect(recordsOf(t.Context(), "A", s, from))
+	_, err := logCollect(recordsOf(t.Context(), s, from))
 	refused(t, err, ErrTrimmed)
 }
 

@@ -1,6 +1,7 @@
 package pmem
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/pmem/internal/logfile"
 )
 
 // mapping is what the system's part of Map returns.
@@ -19,20 +21,31 @@ type mapping struct {
 	unmap func() error
 }
 
-func (m mapping) file(name string, h *os.File) *File {
-	f := &File{name: name, kind: m.kind, data: m.data[:len(m.data):len(m.data)], sync: m.sync, release: m.unmap, servers: map[*Server]struct{}{}}
+// file takes over the mapping, and the handle and the anchor if there are any.
+func (m mapping) file(name string, h *os.File, a *anchor) *File {
+	f := &File{name: name, kind: m.kind, data: m.data[:len(m.data):len(m.data)], sync: m.sync, release: m.unmap, anchor: a, servers: map[*Server]struct{}{}}
 	f.synced.L = &f.mu
 	if h != nil {
-		f.release = func() error { return errors.Join(m.unmap(), h.Close()) }
+		f.release = func() error { return errors.Join(m.unmap(), a.close(), h.Close()) }
 	}
 	return f
+}
+
+// anchored is file for a mapping of all of a regular file.
+func (m mapping) anchored(path string, h *os.File, writable bool) (*File, error) {
+	a, err := newAnchor(h, int64(len(m.data)), writable)
+	if err != nil {
+		return nil, errors.Join(err, m.unmap(), h.Close())
+	}
+	return m.file(path, h, a), nil
 }
 
 // Map maps an ordinary file, a file on a DAX file system or a DAX device.
 //
 // A file is created if it is missing, and extended with zeros if it is shorter than
 // size. It is mapped whole, is never shortened, and keeps its content; size 0 takes
-// it as it is. Of a device the first size bytes are mapped, or all for size 0.
+// it as it is. A log that has been cut short is not extended, but refused with [ErrCorrupt].
+// Of a device the first size bytes are mapped, or all for size 0.
 //
 // On return the file's blocks are allocated, its name and length are durable, and
 // any other Map of it fails with [ErrLocked] until Close or the end of the process.
@@ -64,7 +77,7 @@ func Alloc(size int64) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("pmem: alloc %d bytes: %w; ask for less, or free some memory", size, err)
 	}
-	return m.file("memory", nil), nil
+	return m.file("memory", nil, nil), nil
 }
 
 var errNotMappable = failure(errors.ErrUnsupported, "it is neither a regular file nor a DAX device")
@@ -109,7 +122,12 @@ func mapReadable(path string) (*File, error) {
 	if err != nil {
 		return nil, errors.Join(err, h.Close())
 	}
-	f := m.file(path, h)
+	f := m.file(path, h, nil)
+	if dev == nil {
+		if f, err = m.anchored(path, h, false); err != nil {
+			return nil, err
+		}
+	}
 	f.readOnly = true
 	return f, nil
 }
@@ -149,7 +167,10 @@ func mapWritable(path string, size int64) (*File, error) {
 		}
 		return nil, errors.Join(err, h.Close())
 	}
-	return m.file(path, h), nil
+	if dev != nil {
+		return m.file(path, h, nil), nil
+	}
+	return m.anchored(path, h, true)
 }
 
 var errHeld = failure(ErrLocked, "the file is in use by another server; stop that one, or use MapReadOnly")
@@ -165,8 +186,12 @@ func growAndMap(h *os.File, size int64) (m mapping, err error) {
 		return m, failure(weft.ErrRange, "the file is empty; give a size")
 	case size > math.MaxInt:
 		return m, errTooLarge
+	case size > info.Size():
+		if err := refuseCutLog(h, info.Size()); err != nil {
+			return m, err
+		}
 	}
-	// A store to a hole on a full disk would kill the process.
+	// A store to a hole, or to a block that is shared with a copy, would fail on a full disk.
 	if err = allocate(h, info, size); err != nil {
 		err = fmt.Errorf("cannot allocate %d bytes: %w; free some space, or ask for less", size, withoutPath(err))
 	} else if err = syncName(h); err == nil {
@@ -176,6 +201,29 @@ func growAndMap(h *os.File, size int64) (m mapping, err error) {
 		err = errors.Join(err, h.Truncate(info.Size()))
 	}
 	return m, err
+}
+
+// refuseCutLog keeps zeros from taking the place of records.
+func refuseCutLog(h *os.File, size int64) error {
+	if size < MinLogSize && taggedAsLog(h) {
+		return logfile.CutError(MinLogSize, size)
+	}
+	if _, err := logfile.PeekHeader(context.Background(), handleSource{h, size}); errors.Is(err, logfile.ErrCut) {
+		return err
+	}
+	return nil
+}
+
+type handleSource struct {
+	h    *os.File
+	size int64
+}
+
+func (s handleSource) Size() int64 { return s.size }
+
+func (s handleSource) Read(_ context.Context, p []byte, off int64) error {
+	_, err := s.h.ReadAt(p, off)
+	return err
 }
 
 // syncName makes a file and its directory entry durable.

@@ -1,6 +1,8 @@
 package pmem
 
 import (
+	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 
@@ -22,16 +24,26 @@ func mapFile(h *os.File, size int, writable bool) (mapping, error) {
 	fd := h.Fd()
 	m, err := mmap(int(fd), size, writable, unix.MAP_SHARED)
 	m.kind = Ordinary
-	m.sync = func(off, n int64) error {
-		if err := msync(m.data, off, n); err != nil {
-			return err
-		}
-		// Neither msync nor fsync empties the drive's cache, and os.File.Sync settles
-		// for fsync where this is not supported.
+	if err != nil || !writable {
+		m.sync = readerSync(h)
+		return m, err
+	}
+	// Neither msync nor fsync empties the drive's cache, and os.File.Sync settles
+	// for fsync where this is not supported.
+	fullSync := func() error {
 		return os.NewSyscallError("F_FULLFSYNC", uninterrupted(func() error {
 			_, err := unix.FcntlInt(fd, unix.F_FULLFSYNC, 0)
 			return err
 		}))
 	}
-	return m, err
+	if err := fullSync(); err != nil {
+		return m, errors.Join(notDurable(fmt.Errorf("its file system cannot flush the drive (%w); use a local disk", err)), m.unmap())
+	}
+	m.sync = func(off, n int64) error {
+		if err := msync(m.data, off, n); err != nil {
+			return err
+		}
+		return fullSync()
+	}
+	return m, nil
 }

@@ -2,7 +2,6 @@ package pmem
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -13,53 +12,6 @@ import (
 // prepared is how much of an ordinary file Map readies for small syncs. It takes
 // up to a write and a read of that much.
 const prepared = 1 << 30
-
-func allocate(h *os.File, info fs.FileInfo, size int64) error {
-	fd := int(h.Fd())
-	var disk unix.Statfs_t
-	if err := unix.Fstatfs(fd, &disk); err != nil {
-		return err
-	}
-	// An fallocate that is bound to fail fills the disk first, which hurts others.
-	if need := size - allocated(info); disk.Blocks > 0 && need > 0 && uint64(need/int64(disk.Bsize)) > disk.Bfree { //nolint:unconvert // 32 bits on some processors
-		return unix.ENOSPC
-	}
-	err := uninterrupted(func() error { return unix.Fallocate(fd, 0, 0, size) })
-	if errors.Is(err, unix.EOPNOTSUPP) {
-		return allocateByWriting(h, info, size)
-	}
-	if magic := uint32(disk.Type); err != nil || magic != unix.EXT4_SUPER_MAGIC && magic != unix.XFS_SUPER_MAGIC || isDAX(fd) {
-		return err
-	}
-	return writeUnwritten(h, min(size, prepared), info.Size())
-}
-
-// writeUnwritten writes the blocks that fallocate has only reserved. Otherwise the
-// first sync of each would have to commit the file system's journal as well.
-func writeUnwritten(h *os.File, end, oldSize int64) error {
-	// Reserved blocks count as holes only while they are not cached, so all are
-	// found before any is read.
-	_ = unix.Fadvise(int(h.Fd()), 0, end, unix.FADV_DONTNEED) // only advice
-	var holes [][2]int64
-	for to := int64(0); to < end; {
-		from, err := h.Seek(to, unix.SEEK_HOLE)
-		if err != nil {
-			return err
-		}
-		if to, err = h.Seek(from, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
-			to = end
-		} else if err != nil {
-			return err
-		}
-		holes = append(holes, [2]int64{from, min(to, end)})
-	}
-	for _, hole := range holes {
-		if err := rewrite(h, hole[0], hole[1], oldSize); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 func isDAX(fd int) bool {
 	var st unix.Statx_t
@@ -76,21 +28,18 @@ func mapFile(h *os.File, size int, writable bool) (mapping, error) {
 			return m, nil
 		}
 	}
-	var disk unix.Statfs_t
-	if err := unix.Fstatfs(fd, &disk); err != nil {
-		return mapping{}, err
-	}
 	m, err := mmap(fd, size, writable, unix.MAP_SHARED)
 	if err != nil {
 		return m, err
 	}
-	switch uint32(disk.Type) {
-	case unix.TMPFS_MAGIC, unix.RAMFS_MAGIC, unix.HUGETLBFS_MAGIC:
+	if volatile, err := isVolatile(fd, m.data, writable); err != nil {
+		return m, errors.Join(err, m.unmap())
+	} else if volatile {
 		m.kind = Volatile
 		return m, nil
 	}
-	m.kind, m.sync = Ordinary, func(off, n int64) error { return msync(m.data, off, n) }
-	if writable {
+	if m.kind, m.sync = Ordinary, readerSync(h); writable {
+		m.sync = func(off, n int64) error { return msync(m.data, off, n) }
 		cacheByPage(fd, m.data[:min(size, prepared)])
 	}
 	return m, nil

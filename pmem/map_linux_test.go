@@ -104,7 +104,7 @@ func TestFileInMemoryIsVolatile(t *testing.T) {
 	check(t, h.Truncate(100))
 	m, err := mapFile(h, 100, true)
 	check(t, err)
-	f := m.file("memfd", h)
+	f := m.file("memfd", h, nil)
 	defer f.Close()
 	refused(t, f.Persist(0, 1), errors.ErrUnsupported, "volatile")
 }

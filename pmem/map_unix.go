@@ -85,3 +85,24 @@ func msync(data []byte, off, n int64) error {
 	pages := data[off&^int64(os.Getpagesize()-1) : off+n]
 	return os.NewSyscallError("msync", uninterrupted(func() error { return unix.Msync(pages, unix.MS_SYNC) }))
 }
+
+// readerSync is the sync of a file that is open for reading, where msync does nothing.
+func readerSync(h *os.File) func(off, n int64) error {
+	return func(int64, int64) error {
+		// A file system that cannot be written has nothing to sync.
+		if err := h.Sync(); !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EROFS) {
+			return withoutPath(err)
+		}
+		return nil
+	}
+}
+
+// logAttribute is an extended attribute that outlasts the content of a log that is cut to nothing.
+const logAttribute = "user.weft.log"
+
+func tagAsLog(h *os.File) { _ = unix.Fsetxattr(int(h.Fd()), logAttribute, []byte{'1'}, 0) } // not every file system has them
+
+func taggedAsLog(h *os.File) bool {
+	_, err := unix.Fgetxattr(int(h.Fd()), logAttribute, nil)
+	return err == nil
+}

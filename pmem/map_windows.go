@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
@@ -84,10 +85,38 @@ func mapFile(h *os.File, size int, writable bool) (mapping, error) {
 	m.kind = Ordinary
 	m.sync = func(off, n int64) error {
 		// The first only starts the writes. The second waits, and empties the drive's cache.
-		if err := windows.FlushViewOfFile(addr+uintptr(off), uintptr(n)); err != nil {
+		if err := despiteLocks(func() error { return windows.FlushViewOfFile(addr+uintptr(off), uintptr(n)) }); err != nil {
 			return os.NewSyscallError("FlushViewOfFile", err)
+		} else if !writable {
+			return flushByName(h.Name())
 		}
 		return os.NewSyscallError("FlushFileBuffers", windows.FlushFileBuffers(file))
 	}
 	return m, err
 }
+
+// lockPatience is how long a flush is tried again while NTFS is itself writing the pages.
+const lockPatience = 30 * time.Second
+
+// despiteLocks repeats a flush that gives ERROR_LOCK_VIOLATION, which passes and loses nothing.
+func despiteLocks(flush func() error) error {
+	for began, pause := time.Now(), 100*time.Microsecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		if err := flush(); !errors.Is(err, windows.ERROR_LOCK_VIOLATION) || time.Since(began) > lockPatience {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}
+
+// flushByName flushes a file that is open for reading, which takes the right to write it.
+func flushByName(path string) error {
+	h, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return nil //nolint:nilerr // the pages have gone to the drive, and a mere reader can do no more
+	}
+	return errors.Join(withoutPath(h.Sync()), h.Close())
+}
+
+// Windows has no attribute that outlasts a file's being overwritten.
+func tagAsLog(*os.File)         {}
+func taggedAsLog(*os.File) bool { return false }

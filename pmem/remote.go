@@ -35,6 +35,7 @@ type Remote struct {
 	region   weft.RemoteRegion
 	info     Info
 	refusal  error       // why persistent flushes are refused
+	noLog    error       // why the server cannot keep a log
 	rpma     *rpmaRemote // nil on WireWeft
 	claimant claimant
 	tenancy  tenancy
@@ -56,6 +57,7 @@ func Dial(ctx context.Context, d *weft.Domain, addr string, cfg *Config) (*Remot
 	r := &Remote{conn: conn, info: Info{Conn: conn.Info()}}
 	if resolved.Wire == weft.WirePlain {
 		err = r.meetRPMA(resolved.FlushMessages)
+		r.noLog = failure(errors.ErrUnsupported, "librpma's wire cannot carry a log; use WireWeft on both sides")
 	} else {
 		err = r.meet(ctx)
 	}
@@ -71,7 +73,10 @@ func Dial(ctx context.Context, d *weft.Domain, addr string, cfg *Config) (*Remot
 }
 
 func (r *Remote) meet(ctx context.Context) (err error) {
-	r.info.Kind, r.region, err = parseOffer(r.info.Conn.PeerData)
+	var version byte
+	if version, r.info.Kind, r.region, err = parseOffer(r.info.Conn.PeerData); version < logVersion {
+		r.noLog = failure(errors.ErrUnsupported, "the server speaks version %d, and a log needs version %d; upgrade the server", version, logVersion)
+	}
 	switch {
 	case err != nil:
 	case r.region.Access()&weft.RemoteFlush == 0:
@@ -178,8 +183,20 @@ func (r *Remote) ReadDurable(ctx context.Context, dst *File, at, off, n int64) e
 		return fmt.Errorf("pmem: read into %s: %w", dst.name, notDurable(err))
 	}
 	defer dst.done()
-	if err := r.Read(ctx, dst.data[at:at+n], off); err != nil {
-		return err
+	if err := checkRange(off, n, r.info.Size); err != nil {
+		return fmt.Errorf("pmem: read into %s: %w", dst.name, err)
+	}
+	// Not straight into the mapping, where a page that fails would kill the process.
+	buf := make([]byte, min(n, copyChunk))
+	for done := int64(0); done < n; done += copyChunk {
+		p := buf[:min(n-done, copyChunk)]
+		if err := r.Read(ctx, p, off+done); err != nil {
+			return err
+		}
+		if faults(func() { copy(dst.data[at+done:], p) }) {
+			dst.fail(errFault)
+			break
+		}
 	}
 	return dst.Persist(at, n)
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math"
 	"net"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -439,6 +440,8 @@ func TestWriteDurableWithAFullQueue(t *testing.T) {
 func TestWriteDurableAllocatesNothing(t *testing.T) {
 	if race.Enabled {
 		t.Skip("under the race detector buffers are not pooled")
+	} else if runtime.GOOS != "linux" {
+		t.Skip("only on Linux does the server look at its file's path without allocating")
 	}
 	eachRoute(t, func(w route) {
 		r, p, ctx := w.to(mapped(w, tempFile(w), 1<<16)), pattern(1024, 5), w.Context()
@@ -506,15 +509,15 @@ func TestStrangersAreNamed(t *testing.T) {
 }
 
 func FuzzOffer(f *testing.F) {
-	f.Add(appendOffer(nil, DAXFile, weft.NewRemoteRegion(1, 2, 3, weft.RemoteRead)))
+	f.Add(appendOffer(nil, helloVersion, DAXFile, weft.NewRemoteRegion(1, 2, 3, weft.RemoteRead)))
 	f.Add([]byte(helloMagic + "\x02\x02"))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		kind, region, err := parseOffer(b)
+		version, kind, region, err := parseOffer(b)
 		if err != nil {
 			refused(t, err, weft.ErrWire)
 			return
 		}
-		if k, r, err := parseOffer(appendOffer(nil, kind, region)); err != nil || k != kind || r != region || kind.String() == "" {
+		if _, k, r, err := parseOffer(appendOffer(nil, version, kind, region)); err != nil || k != kind || r != region || kind.String() == "" {
 			t.Errorf("%v and %v came back as %v and %v (%v)", kind, region, k, r, err)
 		}
 	})

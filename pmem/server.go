@@ -75,6 +75,9 @@ func (s *Server) register(d *weft.Domain) (*weft.Region, error) {
 		// recent kernels refuse to pin such pages.
 		opts = append(opts, weft.Hosted())
 	}
+	if f.anchor != nil {
+		opts = append(opts, weft.Guarded(s.faulted))
+	}
 	if f.readOnly {
 		return d.Register(f.data, weft.RemoteRead, opts...)
 	}
@@ -85,6 +88,11 @@ func (s *Server) register(d *weft.Domain) (*weft.Region, error) {
 		opts = append(opts, weft.DirectWrite())
 	}
 	return d.Register(f.data, weft.RemoteRead|weft.RemoteWrite|weft.RemoteFlush, opts...)
+}
+
+func (s *Server) faulted() {
+	s.file.fail(errFault)
+	go s.cfg.Logger.Error("pmem: the file takes no more writes", "file", s.file.name, "err", errFault)
 }
 
 // direct reports whether an adapter's writes to the file are durable on arrival.
@@ -113,7 +121,7 @@ func persister(f *File) func(iter.Seq2[int64, int64]) error {
 }
 
 func (s *Server) accept() {
-	greet, serve := s.greet, s.serveClaim
+	greet, serve := s.greet, s.serveMessages
 	if s.cfg.Wire == weft.WirePlain {
 		greet, serve = s.greetRPMA, s.serveFlushes
 	}
@@ -138,10 +146,11 @@ func (s *Server) accept() {
 var errNotAClient = errors.New("this port serves a file; connect with pmem.Dial")
 
 func (s *Server) greet(info weft.ConnInfo) ([]byte, error) {
-	if _, _, ok := parseGreeting(info.PeerData); !ok {
+	version, _, ok := parseGreeting(info.PeerData)
+	if !ok {
 		return nil, errNotAClient
 	}
-	return appendOffer(nil, s.file.kind, s.region.Remote()), nil
+	return appendOffer(nil, min(version, helloVersion), s.file.kind, s.region.Remote()), nil
 }
 
 // Addr returns the address that the server listens on.

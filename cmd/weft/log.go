@@ -76,17 +76,19 @@ func serveLog(ctx context.Context, opts *cli.Options, addr, path string, size in
 	}
 	cli.Announce(opts.Stderr, s.Addr())
 	<-ctx.Done()
-	return f.Close()
+	return cmp.Or(f.Persist(0, 0), f.Close()) // which says if the file has failed
 }
 
 func newLogAppendCommand(opts *cli.Options) *cobra.Command {
-	return &cobra.Command{
+	var without []string
+	cmd := &cobra.Command{
 		Use:   "append ADDR...",
 		Short: "Append each line of stdin to every replica",
 		Long: `Become the log's writer, and append each line of stdin as it comes.
 
 An earlier writer is fenced, and replicas that are empty, behind or damaged are
-repaired first. Exit status 0 means that every line is durable on every replica.
+repaired first. More than half of the replicas that the log last had must be given.
+Exit status 0 means that every line is durable on every replica.
 With --json, each line's position is printed once it is.`,
 		Example: "  tail -f events | weft log append --json 127.0.0.1:7471 127.0.0.1:7472",
 		Args:    cobra.MinimumNArgs(1),
@@ -95,37 +97,46 @@ With --json, each line's position is printed once it is.`,
 			if opts.JSON {
 				acks = opts.Stdout
 			}
-			return writeLog(cmd.Context(), opts, args, func(w *linelog.Writer) error {
-				return w.Append(cmd.Context(), cmd.InOrStdin(), acks)
+			return withReplicas(cmd.Context(), opts, args, without, func(r *linelog.Replicas) error {
+				return r.Append(cmd.Context(), cmd.InOrStdin(), acks)
 			})
 		},
 	}
+	withoutFlag(cmd, &without)
+	return cmd
+}
+
+func withoutFlag(cmd *cobra.Command, without *[]string) {
+	cmd.Flags().StringSliceVar(without, "without", nil, "give up the missing replica that had this `address`, and any records that only it has")
 }
 
 func newLogTrimCommand(opts *cli.Options) *cobra.Command {
 	var before int64
+	var without []string
 	cmd := &cobra.Command{
 		Use:   "trim --before POS ADDR...",
 		Short: "Drop the oldest records, to free their space",
-		Long:  "Become the log's writer, which fences any other, and drop the records before POS.",
+		Long:  "Become the log's writer, which fences any other, and drop the records before POS.\nA position that is refused, or has been trimmed already, fences nobody.",
 		Args:  cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if before <= 0 {
 				return cli.Usagef("--before needs a position: a pos or an end from append --json or cat --json")
 			}
-			return writeLog(cmd.Context(), opts, args, func(w *linelog.Writer) error { return w.Log.Trim(cmd.Context(), before) })
+			return withReplicas(cmd.Context(), opts, args, without, func(r *linelog.Replicas) error { return r.Trim(cmd.Context(), before) })
 		},
 	}
 	cmd.Flags().Int64Var(&before, "before", 0, "the `position` of the first record to keep, or the end of the log")
+	withoutFlag(cmd, &without)
 	return cmd
 }
 
-// writeLog calls f as the writer of the log on the servers that the user typed.
-func writeLog(ctx context.Context, opts *cli.Options, typed []string, f func(*linelog.Writer) error) (err error) {
-	addrs := make([]string, len(typed))
-	for i := range typed {
-		if addrs[i], err = cli.Address(typed[i]); err != nil {
-			return err
+// withReplicas calls f with connections to the servers that the user typed.
+func withReplicas(ctx context.Context, opts *cli.Options, addrs, without []string, f func(*linelog.Replicas) error) (err error) {
+	for _, typed := range [][]string{addrs, without} {
+		for i := range typed {
+			if typed[i], err = cli.Address(typed[i]); err != nil {
+				return err
+			}
 		}
 	}
 	d, err := opts.Open()
@@ -133,38 +144,41 @@ func writeLog(ctx context.Context, opts *cli.Options, typed []string, f func(*li
 		return err
 	}
 	defer d.Close()
-	w, err := linelog.Open(ctx, d, addrs)
+	r, err := linelog.Dial(ctx, d, addrs, without)
 	if err != nil {
 		return err
 	}
-	return cmp.Or(f(w), w.Close())
+	defer r.Close()
+	return f(r)
 }
 
 func newLogCatCommand(opts *cli.Options) *cobra.Command {
-	var from int64
+	var c linelog.Cat
 	cmd := &cobra.Command{
 		Use:   "cat FILE|ADDR",
 		Short: "Print one replica's records, a line each",
 		Long: `Print one replica's records, a line each. It does not disturb the writer.
+With --follow it waits for more, and prints each once it is durable on every replica.
 
 ADDR is HOST:PORT or weft://HOST. A file of the same name comes first.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if from < 0 {
+			if c.Out, c.JSON = opts.Stdout, opts.JSON; c.From < 0 {
 				return cli.Usagef("--from is negative")
 			}
 			if namesServer(args[0]) {
-				return catServer(cmd.Context(), opts, args[0], from)
+				return catServer(cmd.Context(), opts, args[0], c)
 			}
 			f, err := pmem.MapReadOnly(args[0])
 			if err != nil {
 				return err
 			}
 			defer f.Close()
-			return linelog.Cat(opts.Stdout, f.Records(cmd.Context(), from), opts.JSON)
+			return c.Print(cmd.Context(), f)
 		},
 	}
-	cmd.Flags().Int64Var(&from, "from", 0, "start at this `position` (default: the oldest record kept)")
+	cmd.Flags().Int64Var(&c.From, "from", 0, "start at this `position` (default: the oldest record kept)")
+	cmd.Flags().BoolVarP(&c.Follow, "follow", "f", false, "wait for more records, until interrupted")
 	return cmd
 }
 
@@ -179,7 +193,7 @@ func namesServer(arg string) bool {
 	return missing != nil && err == nil && strings.Contains(arg, ":")
 }
 
-func catServer(ctx context.Context, opts *cli.Options, typed string, from int64) error {
+func catServer(ctx context.Context, opts *cli.Options, typed string, c linelog.Cat) error {
 	addr, err := cli.Address(typed)
 	if err != nil {
 		return err
@@ -194,7 +208,7 @@ func catServer(ctx context.Context, opts *cli.Options, typed string, from int64)
 		return err
 	}
 	defer r.Close()
-	return linelog.Cat(opts.Stdout, r.Records(ctx, from), opts.JSON)
+	return c.Print(ctx, r)
 }
 
 func newLogVerifyCommand(opts *cli.Options) *cobra.Command {

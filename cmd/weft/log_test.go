@@ -46,6 +46,8 @@ type logWriter struct {
 //	log write FILE [N TEXT]... makes a file of each text N times
 //	log poke FILE OFFSET TEXT  overwrites part of a file
 //	log start ADDR...          starts a writer
+//	log follow ARGS...         starts weft log cat --follow in place of a writer
+//	log hear                   prints its next line
 //	log say TEXT               sends it text, and prints one acknowledgement
 //	log end STATUS [SIGNAL]    waits for it to exit, and prints its stderr
 func scriptLog(ts *testscript.TestScript, _ bool, args []string) {
@@ -76,10 +78,14 @@ func scriptLog(ts *testscript.TestScript, _ bool, args []string) {
 		_, err = f.WriteAt([]byte(text(args[2])), int64(number(args[1])))
 		ts.Check(err)
 	case "start":
-		w.start(ts, args)
+		w.start(ts, append([]string{"append", "--json"}, args...))
+	case "follow":
+		w.start(ts, append([]string{"cat", "--follow"}, args...))
 	case "say":
 		_, err := io.WriteString(w.in, text(args[0]))
 		ts.Check(err)
+		fallthrough
+	case "hear":
 		ack, err := w.acks.ReadString('\n')
 		ts.Check(err)
 		_, _ = io.WriteString(ts.Stdout(), ack)
@@ -97,8 +103,9 @@ func scriptLog(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-func (w *logWriter) start(ts *testscript.TestScript, addrs []string) {
-	cmd := exec.Command("weft", append([]string{"log", "append", "--json"}, addrs...)...)
+func (w *logWriter) start(ts *testscript.TestScript, args []string) {
+	cmd := exec.Command("weft", append([]string{"log"}, args...)...)
+	cmd.Dir = ts.MkAbs(".")
 	in, err := cmd.StdinPipe()
 	ts.Check(err)
 	out, err := cmd.StdoutPipe()

@@ -33,3 +33,14 @@ func TestPmem(t *testing.T) {
 		Driver: "rxe", Script: prelude + s.script(), Disk: sparseFile(t, 256<<20), Pmem: sparseFile(t, 256<<20), Timeout: suiteLimit + time.Minute,
 	}.Run(t))
 }
+
+// TestFileSystems runs package fsguest in a guest.
+func TestFileSystems(t *testing.T) {
+	lab.Require(t)
+	lab.RequireProgram(t, "/sbin/mkfs.xfs", "xfsprogs")
+	lab.RequireProgram(t, "/sbin/mkfs.btrfs", "btrfs-progs")
+	s := suite{"guest", []string{lab.BuildTest(t, "./fsguest"), "-mount"}}
+	s.check(t, lab.Guest{
+		Driver: "rxe", Script: prelude + "/sbin/modprobe -a loop ext4 xfs btrfs overlay\n" + s.script(), Timeout: suiteLimit + time.Minute,
+	}.Run(t))
+}

@@ -26,17 +26,32 @@ func NewCursor(src Source, s State, limit int64) *Cursor {
 	return &Cursor{src: src, state: s, limit: limit}
 }
 
+// Extend moves the limit to a later one. The bytes from pos on begin with first, which may be empty.
+func (c *Cursor) Extend(limit, pos int64, first []byte) {
+	c.limit, c.at, c.buf = limit, pos, append(c.buf[:0], first...)
+}
+
+// Bytes returns the n bytes at pos, which must be within the limit. They last until the next call.
+func (c *Cursor) Bytes(ctx context.Context, pos, n int64) ([]byte, error) {
+	b, err := c.view(ctx, pos, n)
+	return b[:min(n, int64(len(b)))], err
+}
+
 // view returns at least n bytes from pos, which must be within the limit.
 func (c *Cursor) view(ctx context.Context, pos, n int64) ([]byte, error) {
 	if pos >= c.at && pos+n <= c.at+int64(len(c.buf)) {
 		return c.buf[pos-c.at:], nil
 	}
 	n = min(max(n, minRead, min(2*int64(len(c.buf)), maxRead)), c.limit-pos)
+	var kept []byte
+	if pos >= c.at && pos < c.at+int64(len(c.buf)) {
+		kept = c.buf[pos-c.at:]
+	}
 	if int64(cap(c.buf)) < n {
 		c.buf = make([]byte, n)
 	}
-	c.at, c.buf = pos, c.buf[:0]
-	for done := int64(0); done < n; {
+	c.at, c.buf = pos, append(c.buf[:0], kept...)
+	for done := int64(len(kept)); done < n; {
 		off, run := c.state.Locate(pos+done, min(n-done, maxRead))
 		if err := c.src.Read(ctx, c.buf[done:done+run], off); err != nil {
 			return nil, err
@@ -70,9 +85,7 @@ func (c *Cursor) Record(ctx context.Context, pos int64) (f Frame, raw []byte, er
 	if raw, err = c.view(ctx, pos, Size(f.Len)); err != nil {
 		return Frame{}, nil, err
 	}
-	// The header may have been read a second time, from a file that is in use.
-	raw = raw[:Size(f.Len)]
-	if again, ok := c.state.decodeFrame(raw, pos); !ok || again != f || !dataIntact(raw) {
+	if raw = raw[:Size(f.Len)]; !dataIntact(raw) {
 		return Frame{}, nil, nil
 	}
 	return f, raw, nil

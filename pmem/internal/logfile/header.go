@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// Version is the format that this package reads and writes.
-	Version = 1
+	// Version is the format that this package writes. It reads version 1 too, which is the same with no annex.
+	Version = 2
 	// HeaderSize is the length of the header: two pages with the same contents.
 	HeaderSize = 2 * pageSize
 	// Origin is the position of a log's first record, so that until the ring
@@ -29,10 +29,12 @@ const (
 	pageSize    = 4096
 	slotSize    = 512
 	termsAt     = 72
+	annexAt     = termsAt + 16*MaxTerms // in a slot: the length of its annex, and the checksum
+	annexSize   = (MarkAt - pageSize - 3*slotSize) / 2
 	maxPosition = 1 << 62
 	flagFilling = 1
 	magic       = "weft-log"
-	label       = magic + "\x01\x00\x00\x00"
+	label       = magic + "\x02\x00\x00\x00"
 )
 
 // The reasons for which a file is refused.
@@ -56,15 +58,16 @@ type Term struct {
 type State struct {
 	ID        [16]byte // the same in all replicas of a log
 	Salt      uint64   // likewise; unknown to whoever supplies the records' data
-	Capacity  int64    // the length of this replica's ring
 	Head      int64    // the oldest record kept
 	Committed int64    // every record before this was durable on all replicas
 	Horizon   int64    // no record reaches past this
 	Filling   bool     // recovery has not finished copying to this replica
 	Terms     []Term   // oldest first
+	Ring               // this replica's own
+	Roster
 }
 
-// NewState returns the state of a new, empty log, less its capacity.
+// NewState returns the state of a new, empty log, less its ring and its roster.
 func NewState() State {
 	s := State{Salt: Random(), Head: Origin, Committed: Origin, Horizon: Origin}
 	_, _ = rand.Read(s.ID[:]) // it cannot fail
@@ -76,16 +79,6 @@ func Random() uint64 {
 	var b [8]byte
 	_, _ = rand.Read(b[:]) // it cannot fail
 	return le.Uint64(b[:])
-}
-
-// CapacityOf returns the length of the ring that fits in a file.
-func CapacityOf(fileSize int64) int64 { return (fileSize - HeaderSize) &^ (Align - 1) }
-
-// Locate returns the offset in the file of pos, and how many of the n bytes from
-// there come before the ring wraps.
-func (s *State) Locate(pos, n int64) (off, run int64) {
-	at := (pos - Origin) % s.Capacity
-	return HeaderSize + at, min(n, s.Capacity-at)
 }
 
 // WriterAt returns who wrote the record at pos, if the log remembers.
@@ -103,8 +96,15 @@ func (s *State) WithTerm(t Term) []Term {
 	return append(slices.Clone(s.Terms[max(0, len(s.Terms)+1-MaxTerms):]), t)
 }
 
-func (s *State) encode(slot []byte, seq uint64) {
+// Fits reports whether a header has room for s.
+func (s *State) Fits() bool { return len(s.appendAnnex(nil)) <= annexSize }
+
+func (s *State) encode(slot, annex []byte, seq uint64) {
 	clear(slot)
+	clear(annex)
+	n := len(s.appendAnnex(annex[:0]))
+	le.PutUint32(slot[annexAt:], uint32(n))
+	le.PutUint32(slot[annexAt+4:], crc32.Checksum(annex[:n], castagnoli))
 	le.PutUint64(slot, seq)
 	copy(slot[8:], s.ID[:])
 	le.PutUint64(slot[24:], s.Salt)
@@ -123,9 +123,13 @@ func (s *State) encode(slot []byte, seq uint64) {
 }
 
 // decodeState returns a sequence number of 0 for a slot that holds no state.
-func decodeState(slot []byte) (s State, seq uint64) {
+func decodeState(slot, annex []byte) (s State, seq uint64) {
 	flags, terms := le.Uint32(slot[64:]), le.Uint32(slot[68:])
 	if le.Uint32(slot[slotSize-4:]) != crc32.Checksum(slot[:slotSize-4], castagnoli) || flags&^flagFilling != 0 || terms > MaxTerms {
+		return State{}, 0
+	}
+	n := le.Uint32(slot[annexAt:])
+	if n > annexSize || le.Uint32(slot[annexAt+4:]) != crc32.Checksum(annex[:n], castagnoli) {
 		return State{}, 0
 	}
 	valid := true
@@ -144,6 +148,7 @@ func decodeState(slot []byte) (s State, seq uint64) {
 		t := Term{Start: number(termsAt+16*i, least), Writer: le.Uint64(slot[termsAt+16*i+8:])}
 		s.Terms, least = append(s.Terms, t), t.Start+1
 	}
+	valid = valid && (n == 0 || s.parseAnnex(annex[:n]))
 	if seq = le.Uint64(slot); !valid || seq >= maxPosition || s.Horizon-s.Head > s.Capacity || terms == 0 && s.Horizon != Origin {
 		return State{}, 0
 	}
@@ -151,7 +156,7 @@ func decodeState(slot []byte) (s State, seq uint64) {
 }
 
 // A Header is the image of the first HeaderSize bytes of a file. Each of its two
-// pages has a label and two slots. A new state goes into the slot that the last
+// pages has a label and two slots, each with its annex. A new state goes into the slot that the last
 // one did not use, in both pages: a torn write leaves the last state, and damage
 // to one page loses nothing.
 type Header struct {
@@ -160,7 +165,11 @@ type Header struct {
 	image []byte
 }
 
-func slotAt(page int, seq uint64) int { return page*pageSize + slotSize + int(seq%2)*slotSize }
+// places returns where a page keeps the state with a sequence number.
+func places(image []byte, page int, seq uint64) (slot, annex []byte) {
+	p, i := image[page*pageSize:], int(seq%2)
+	return p[slotSize+i*slotSize:][:slotSize:slotSize], p[3*slotSize+i*annexSize:][:annexSize:annexSize]
+}
 
 // DecodeHeader takes ownership of image, which has HeaderSize bytes. The header
 // of a file whose first state has yet to be written whole is Blank.
@@ -175,12 +184,12 @@ func DecodeHeader(image []byte) (*Header, error) {
 		switch v := le.Uint32(p[len(magic):]); {
 		case v > Version:
 			return nil, versionError(v)
-		case v == Version:
+		case v > 0:
 			labels++
 		}
 	}
 	for i := range 4 {
-		if s, seq := decodeState(image[slotAt(i/2, uint64(i)):][:slotSize]); seq > h.seq && seq%2 == uint64(i%2) {
+		if s, seq := decodeState(places(image, i/2, uint64(i))); seq > h.seq && seq%2 == uint64(i%2) {
 			h.State, h.seq = s, seq
 		}
 	}
@@ -195,13 +204,15 @@ func DecodeHeader(image []byte) (*Header, error) {
 
 var (
 	errForeign = fmt.Errorf("%w: it has other contents; give a log a new or zeroed file", ErrNotLog)
-	errNoState = fmt.Errorf("%w: both copies of its header are unreadable; put an empty file in its place, to be filled from another replica", ErrCorrupt)
+	errNoState = fmt.Errorf("%w: both copies of its header are unreadable; %s", ErrCorrupt, replace)
 )
+
+const replace = "put a new file in its place, to be filled from another replica"
 
 type versionError uint32
 
 func (v versionError) Error() string {
-	return fmt.Sprintf("it is a log of format version %d, and this release knows only version %d; upgrade weft", uint32(v), Version)
+	return fmt.Sprintf("it is a log of format version %d, and this release knows versions up to %d; upgrade weft", uint32(v), Version)
 }
 
 func (versionError) Unwrap() []error { return []error{ErrNotLog, errors.ErrUnsupported} }
@@ -209,52 +220,76 @@ func (versionError) Unwrap() []error { return []error{ErrNotLog, errors.ErrUnsup
 // unused reports whether the image is zeros, but for what an interrupted creation
 // leaves: parts of the labels or, once those are whole, parts of the first state.
 func (h *Header) unused(labelled bool) bool {
-	for i, b := range h.image {
-		at := i % pageSize
-		inLabel := at < len(label) && b == label[at]
-		inFirstState := labelled && at/slotSize == slotAt(0, 1)/slotSize
-		if b != 0 && !inLabel && !inFirstState {
-			return false
+	rest := bytes.Clone(h.image)
+	for page := range 2 {
+		for i, b := range rest[page*pageSize:][:len(label)] {
+			if b == label[i] || i == len(magic) && b < Version {
+				rest[page*pageSize+i] = 0
+			}
+		}
+		if slot, annex := places(rest, page, 1); labelled {
+			clear(slot)
+			clear(annex)
 		}
 	}
-	return true
+	return allZero(rest)
 }
+
+func allZero(b []byte) bool { return len(b) == 0 || b[0] == 0 && bytes.Equal(b[1:], b[:len(b)-1]) }
 
 // Blank reports whether the file has no state yet.
 func (h *Header) Blank() bool { return h.seq == 0 }
 
 // Whole reports whether both pages have the label and the latest state.
 func (h *Header) Whole() bool {
-	return h.labelled() && bytes.Equal(h.image[slotAt(0, h.seq):][:slotSize], h.image[slotAt(1, h.seq):][:slotSize])
+	slot, annex := places(h.image, 1, h.seq)
+	return h.labelled() && h.has(slot, annex)
+}
+
+// has reports whether these are the bytes of the latest state in the first page.
+func (h *Header) has(slot, annex []byte) bool {
+	s, a := places(h.image, 0, h.seq)
+	n := min(le.Uint32(s[annexAt:]), annexSize)
+	return bytes.Equal(s, slot) && bytes.Equal(a[:n], annex[:n])
 }
 
 func (h *Header) labelled() bool {
-	return string(h.image[:len(label)]) == label && string(h.image[pageSize:][:len(label)]) == label
+	named := func(p []byte) bool { return string(p[:len(magic)]) == magic && le.Uint32(p[len(magic):]) > 0 }
+	return named(h.image) && named(h.image[pageSize:])
 }
 
 // Holds reports whether writing s would add nothing.
 func (h *Header) Holds(s State) bool {
-	var slot [slotSize]byte
-	s.encode(slot[:], h.seq)
-	return !h.Blank() && h.Whole() && bytes.Equal(slot[:], h.image[slotAt(0, h.seq):][:slotSize])
+	slot, annex := make([]byte, slotSize), make([]byte, annexSize)
+	s.encode(slot, annex, h.seq)
+	return !h.Blank() && h.Whole() && h.has(slot, annex)
 }
 
-// Label adds the labels, and returns the image to write. They must be durable
-// before a blank file gets a state, or a crash could leave what looks like
-// somebody else's file.
+// Current reports whether both pages are labelled with this version.
+func (h *Header) Current() bool {
+	return string(h.image[:len(label)]) == label && string(h.image[pageSize:][:len(label)]) == label
+}
+
+// Label adds the labels, and returns the image to write. They must be durable before
+// the file gets a state of this version. Otherwise a crash could leave what looks like
+// somebody else's file, or a state that an earlier release would misread.
 func (h *Header) Label() []byte {
 	copy(h.image, label)
 	copy(h.image[pageSize:], label)
-	return h.image
+	return h.image[:MarkAt]
 }
 
-// Update makes s the state, and returns the image to write. That must be durable
-// before the next Update.
+// Update makes s the state, which must fit, and returns the image to write. That must
+// be durable before the next Update.
 func (h *Header) Update(s State) []byte {
 	h.State = s
 	h.seq++
 	for page := range 2 {
-		s.encode(h.image[slotAt(page, h.seq):][:slotSize], h.seq)
+		slot, annex := places(h.image, page, h.seq)
+		s.encode(slot, annex, h.seq)
 	}
 	return h.Label()
 }
+
+// Image returns the bytes that DecodeHeader takes.
+func (h *Header) Image() []byte { return h.image }

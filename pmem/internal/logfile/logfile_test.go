@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"hash/crc32"
+	"math/rand/v2"
 	"os"
 	"reflect"
 	"testing"
@@ -20,7 +21,7 @@ func (m memory) Read(_ context.Context, p []byte, off int64) error {
 }
 
 func golden(t testing.TB) memory {
-	file, err := os.ReadFile("../../testdata/v1.log")
+	file, err := os.ReadFile("../../testdata/v2.log")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -88,21 +89,28 @@ func seal(b []byte) { le.PutUint32(b[len(b)-4:], crc32.Checksum(b[:len(b)-4], ca
 // The fuzzers put the checksums right, so as to reach what lies behind them.
 
 func FuzzHeader(f *testing.F) {
-	f.Add([]byte(golden(f)[:3*slotSize]), true)
-	f.Add([]byte(magic+"\x02"), false)
+	f.Add([]byte(golden(f)[:pageSize]), true)
+	f.Add([]byte(magic+"\x03"), false)
 	f.Fuzz(func(t *testing.T, page []byte, sealed bool) {
 		file := golden(t)
 		clear(file[:HeaderSize])
 		if copy(file[:pageSize], page); sealed {
-			seal(file[slotSize : 2*slotSize])
-			seal(file[2*slotSize : 3*slotSize])
+			for seq := range uint64(2) {
+				slot, annex := places(file, 0, seq)
+				le.PutUint32(slot[annexAt+4:], crc32.Checksum(annex[:min(le.Uint32(slot[annexAt:]), annexSize)], castagnoli))
+				seal(slot)
+			}
 		}
 		h, err := ReadHeader(t.Context(), file)
 		if err != nil {
 			return
 		}
 		s := h.State
-		if again, err := DecodeHeader(h.Update(s)); err != nil || !again.Whole() || !reflect.DeepEqual(again.State, s) {
+		if h.Blank() {
+			return
+		}
+		h.Update(s)
+		if again, err := DecodeHeader(h.Image()); err != nil || !again.Whole() || !reflect.DeepEqual(again.State, s) {
 			t.Fatalf("%+v came back as %+v, %v", s, again, err)
 		}
 		checkTail(t, file, s)
@@ -110,7 +118,7 @@ func FuzzHeader(f *testing.F) {
 }
 
 func FuzzRecords(f *testing.F) {
-	s := State{Capacity: pageSize, Head: Origin, Committed: Origin, Horizon: Origin + pageSize, Terms: []Term{{Origin, 0}}}
+	s := State{Ring: Ring{Capacity: pageSize}, Head: Origin, Committed: Origin, Horizon: Origin + pageSize, Terms: []Term{{Origin, 0}}}
 	first := AppendRecord(nil, 0, Frame{Pos: Origin, Group: Origin, Last: true}, []byte("data"))
 	f.Add(AppendRecord(first, 0, Frame{Pos: Origin + 40, Group: Origin + 40}, nil))
 	f.Fuzz(func(t *testing.T, ring []byte) {
@@ -126,7 +134,7 @@ func FuzzRecords(f *testing.F) {
 }
 
 func checkTail(t *testing.T, file memory, s State) {
-	tail, err := FindTail(t.Context(), file, s)
+	tail, err := FindTail(t.Context(), file, s, s.Committed)
 	if err != nil || tail.Committed < s.Committed || tail.End < tail.Committed || tail.Debris < tail.End || tail.Debris > s.Horizon {
 		t.Fatalf("%+v has the tail %+v, %v", s, tail, err)
 	}
@@ -140,5 +148,56 @@ func checkTail(t *testing.T, file memory, s State) {
 	}
 	if next, err := c.NextIntact(t.Context(), s.Head); err != nil || next > tail.End {
 		t.Fatalf("the next record is at %d, %v", next, err)
+	}
+}
+
+// A ring that grows keeps its records in place, and has each byte of the file once.
+func TestRingGrows(t *testing.T) {
+	rng, grew, waited := rand.New(rand.NewPCG(1, 0)), 0, 0
+	for range 200 {
+		r, head := Ring{Capacity: pageSize}, int64(Origin)
+		for range 20 {
+			head += Align * rng.Int64N(r.Capacity/2)
+			end, capacity := head+r.Capacity-Align*rng.Int64N(1+r.Capacity/Align>>rng.IntN(8)), r.Capacity+Align*(1+rng.Int64N(100))
+			next := r.Grown(capacity, head, end)
+			if next.Capacity == capacity {
+				grew++
+			} else if waited++; len(r.Runs) < maxRuns-2 {
+				t.Fatalf("%+v did not grow", r)
+			}
+			seen := make([]bool, HeaderSize+next.Capacity)
+			for pos := head; pos < head+next.Capacity; pos += Align {
+				was, _ := r.Locate(pos, Align)
+				off, _ := next.Locate(pos, Align)
+				if !next.valid() || off < HeaderSize || seen[off] || pos < end && off != was {
+					t.Fatalf("%+v, with records from %d to %d, became %+v, where %d is at %d", r, head, end, next, pos, off)
+				}
+				seen[off] = true
+			}
+			r = next
+		}
+	}
+	if grew == 0 || waited == 0 {
+		t.Errorf("%d rings grew, and %d had too many pieces", grew, waited)
+	}
+	if r := (&Ring{Capacity: pageSize}).Grown(2*pageSize, Origin+8, Origin+pageSize); !reflect.DeepEqual(r, Ring{Capacity: 2 * pageSize}) {
+		t.Errorf("one that has not wrapped became %+v", r)
+	}
+}
+
+func TestMarkHoldsForOneState(t *testing.T) {
+	h, err := ReadHeader(t.Context(), golden(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for pos, want := range map[int64]int64{h.Horizon: h.Horizon, h.Horizon + Align: h.Committed, h.Horizon - 1: h.Committed, Origin: h.Committed} {
+		*(*Mark)(h.image[MarkAt:]) = h.Mark(pos)
+		if got := h.Confirmed(); got != want {
+			t.Errorf("a mark at %d confirms %d, want %d", pos, got, want)
+		}
+	}
+	*(*Mark)(h.image[MarkAt:]) = h.Mark(h.Horizon)
+	if h.Update(h.State); h.Confirmed() != h.Committed {
+		t.Error("a mark has outlived its state")
 	}
 }

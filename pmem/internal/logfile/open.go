@@ -1,7 +1,6 @@
 package logfile
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 )
@@ -11,24 +10,42 @@ import (
 // starting a log take minutes.
 const blankStart = 256 << 20
 
-// ReadHeader reads a file's header, and refuses a file that is neither a log nor zeroed.
-func ReadHeader(ctx context.Context, src Source) (*Header, error) {
+// PeekHeader reads a file's header and no more, so a Blank one may be another kind of file's.
+func PeekHeader(ctx context.Context, src Source) (*Header, error) {
 	size := src.Size()
 	image := make([]byte, HeaderSize)
 	if err := src.Read(ctx, image[:min(size, HeaderSize)], 0); err != nil {
 		return nil, err
 	}
+	if size < MinSize && string(image[:len(magic)]) == magic {
+		return nil, CutError(MinSize, size)
+	}
 	h, err := DecodeHeader(image)
-	if err != nil {
-		return nil, err
+	if err == nil && !h.Blank() && size < HeaderSize+h.Capacity {
+		return nil, CutError(HeaderSize+h.Capacity, size)
 	}
-	if !h.Blank() {
-		if want := HeaderSize + h.Capacity; size < want {
-			return nil, fmt.Errorf("%w: the file has been cut from %d bytes to %d; put an empty file in its place, to be filled from another replica", ErrCorrupt, want, size)
-		}
-		return h, nil
+	return h, err
+}
+
+// ErrCut is the ErrCorrupt of a file that is shorter than its log.
+var ErrCut = fmt.Errorf("%w: the file has been cut", ErrCorrupt)
+
+// CutError is for a file that had at least so many bytes.
+func CutError(had, has int64) error {
+	return fmt.Errorf("%w to %d bytes, from %d or more; %s", ErrCut, has, had, replace)
+}
+
+// ReadHeader reads a file's header, and refuses a file that is neither a log nor zeroed.
+func ReadHeader(ctx context.Context, src Source) (*Header, error) {
+	h, err := PeekHeader(ctx, src)
+	size := src.Size()
+	switch {
+	case err != nil || !h.Blank():
+		return h, err
+	case size < MinSize:
+		return nil, fmt.Errorf("%w: it has %d bytes, and a log has at least %d; if it held one, it has been cut short", ErrNotLog, size, MinSize)
 	}
-	buf, zeros := make([]byte, min(size, maxRead)), make([]byte, min(size, maxRead))
+	buf := make([]byte, min(size, maxRead))
 	for off := int64(HeaderSize); off < size; off += maxRead {
 		if off >= blankStart {
 			off = max(off, size-maxRead)
@@ -37,7 +54,7 @@ func ReadHeader(ctx context.Context, src Source) (*Header, error) {
 		switch err := src.Read(ctx, p, off); {
 		case err != nil:
 			return nil, err
-		case bytes.Equal(p, zeros[:len(p)]):
+		case allZero(p):
 		case h.labelled():
 			return nil, errNoState
 		default:
@@ -49,7 +66,7 @@ func ReadHeader(ctx context.Context, src Source) (*Header, error) {
 
 // A Tail says how a replica ends. Committed <= End <= Debris.
 type Tail struct {
-	// Committed: every record before it was once durable, as the header or a record
+	// Committed: every record before it was once durable, as the header, the mark or a record
 	// of a later group proves. One that is unreadable now is damaged.
 	Committed int64
 	// End follows the last append that is whole, with none missing since Committed.
@@ -58,12 +75,20 @@ type Tail struct {
 	Debris int64
 }
 
-// FindTail reads a replica from its header's Committed to its Horizon.
-func FindTail(ctx context.Context, src Source, s State) (Tail, error) {
-	c := NewCursor(src, s, s.Horizon)
-	t := Tail{Committed: s.Committed, End: s.Committed, Debris: s.Committed}
-	for unbroken := s.Committed; ; { // the records from t.Committed to here are intact
-		f, ok, err := c.Find(ctx, t.Debris)
+// FindTail reads a replica from a position up to which it is committed to its Horizon.
+func FindTail(ctx context.Context, src Source, s State, committed int64) (Tail, error) {
+	return findTail(ctx, NewCursor(src, s, s.Horizon), committed, (*Cursor).Find)
+}
+
+// FindRun is FindTail that looks no further than the first gap.
+func FindRun(ctx context.Context, src Source, s State, committed int64) (Tail, error) {
+	return findTail(ctx, NewCursor(src, s, s.Horizon), committed, (*Cursor).Frame)
+}
+
+func findTail(ctx context.Context, c *Cursor, committed int64, next func(*Cursor, context.Context, int64) (Frame, bool, error)) (Tail, error) {
+	t := Tail{Committed: committed, End: committed, Debris: committed}
+	for unbroken := committed; ; { // the records from t.Committed to here are intact
+		f, ok, err := next(c, ctx, t.Debris)
 		if !ok {
 			return t, err
 		}

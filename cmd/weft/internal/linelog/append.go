@@ -19,21 +19,30 @@ type Ack struct {
 	End  int64 `json:"end"`
 }
 
-// Append makes each line of input a record, and writes an Ack to acks once it is
+// Append becomes the writer, makes each line of input a record, and writes an Ack to acks once it is
 // durable. An error names the first line that has no Ack. When ctx ends, the lines
 // on their way are finished first. A read of input may outlast the call.
-func (w *Writer) Append(ctx context.Context, input io.Reader, acks io.Writer) error {
+func (rs *Replicas) Append(ctx context.Context, input io.Reader, acks io.Writer) error {
+	return rs.write(ctx, func(log *pmem.Log) error { return rs.append(ctx, log, input, acks) })
+}
+
+// maxAppend is package pmem's limit.
+const maxAppend = 1 << 30
+
+func (rs *Replicas) append(ctx context.Context, log *pmem.Log, input io.Reader, acks io.Writer) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	for _, r := range w.remotes { // so that an idle writer learns of a loss too
+	longest := int64(maxAppend)    // no longer record can ever fit
+	for _, r := range rs.remotes { // so that an idle writer learns of a loss too
+		longest = min(longest, r.Info().Size)
 		defer context.AfterFunc(r.Context(), func() {
 			stop(fmt.Errorf("replica %v: %w", r.Info().Conn.RemoteAddr, context.Cause(r.Context())))
 		})()
 	}
 	batches := make(chan batch, readAhead)
-	go readLines(ctx, input, w.longest, batches)
+	go readLines(ctx, input, longest, batches)
 
-	a := appender{log: w.Log, acks: bufio.NewWriter(acks)}
+	a := appender{log: log, acks: bufio.NewWriter(acks)}
 	var err error
 	for err == nil {
 		select {

@@ -1,6 +1,7 @@
 package linelog
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -36,7 +37,7 @@ func Map(ctx context.Context, path string, size int64) (*pmem.File, error) {
 }
 
 func inMemory(path string) error {
-	return fmt.Errorf("%s is in memory, where nothing is durable: put it on a disk or on persistent memory", path)
+	return fmt.Errorf("%s is in memory or on a volatile overlay, where nothing is durable: put it on a disk or on persistent memory", path)
 }
 
 func inspect(ctx context.Context, path string, size int64) (empty bool, err error) {
@@ -48,10 +49,12 @@ func inspect(ctx context.Context, path string, size int64) (empty bool, err erro
 	if f.Kind() == pmem.Volatile {
 		return false, inMemory(path)
 	}
-	if _, err := f.LogInfo(ctx); err != nil {
-		return false, err
-	}
 	n := int64(len(f.Bytes()))
+	if zeroed := n < pmem.MinLogSize && bytes.Equal(f.Bytes(), make([]byte, n)); !zeroed {
+		if _, err := f.LogInfo(ctx); err != nil {
+			return false, err
+		}
+	}
 	if max(n, size) < pmem.MinLogSize {
 		return false, fmt.Errorf("%s has %d bytes, and a log needs at least %d: give --size", path, n, pmem.MinLogSize)
 	}

@@ -1,0 +1,101 @@
+package pmem
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/weft/weft"
+	"github.com/weft/weft/pmem/internal/logfile"
+)
+
+// An event wakes those who wait for it, and costs nothing while nobody does. Its user has a lock.
+type event struct{ c chan struct{} }
+
+func (e *event) next() <-chan struct{} {
+	if e.c == nil {
+		e.c = make(chan struct{})
+	}
+	return e.c
+}
+
+func (e *event) signal() {
+	if e.c != nil {
+		close(e.c)
+		e.c = nil
+	}
+}
+
+// marks is a file's side of the marks that the writer of its log sends.
+type marks struct {
+	mu      sync.Mutex
+	writer  *weft.Conn   // the claimant
+	last    logfile.Mark // zero unless it has a log open
+	changed event
+}
+
+// handTo takes marks from c alone.
+func (ms *marks) handTo(c *weft.Conn) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	ms.writer, ms.last = c, logfile.Mark{}
+	ms.changed.signal()
+}
+
+// forget follows the end of a connection.
+func (ms *marks) forget(c *weft.Conn) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	if ms.writer == c {
+		ms.writer, ms.last = nil, logfile.Mark{}
+		ms.changed.signal()
+	}
+}
+
+// watch returns a channel for the next change, and whether a writer is marking all that it commits.
+func (ms *marks) watch() (changed <-chan struct{}, live bool) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	return ms.changed.next(), ms.last != logfile.Mark{}
+}
+
+var errOverwritten = errors.New("another program has overwritten the log; check its content, and map it again")
+
+// putMark stores a mark that c has sent, unless c has been fenced.
+func (f *File) putMark(c *weft.Conn, m logfile.Mark) {
+	ms := &f.marks
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	if c != ms.writer || f.readOnly || len(f.data) < MinLogSize {
+		return
+	}
+	err := f.markInPlace()
+	if err == nil && faults(func() { copy(f.data[logfile.MarkAt:], m[:]) }) {
+		err = errFault
+	}
+	if err != nil {
+		f.fail(err)
+		m = logfile.Mark{}
+	}
+	f.anchor.tag()
+	ms.last = m
+	ms.changed.signal()
+}
+
+// checkMark notices an earlier copy of the log that is written over the file, which would take the place of acknowledged records.
+func (f *File) checkMark() error {
+	f.marks.mu.Lock()
+	defer f.marks.mu.Unlock()
+	return f.markInPlace()
+}
+
+func (f *File) markInPlace() error {
+	var found logfile.Mark
+	switch last := f.marks.last; {
+	case last == found:
+	case faults(func() { copy(found[:], f.data[logfile.MarkAt:]) }):
+		return errFault
+	case found != last:
+		return errOverwritten
+	}
+	return nil
+}
