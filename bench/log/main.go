@@ -56,7 +56,7 @@ func run(ctx context.Context, out io.Writer) error {
 	defer table.Flush()
 	fmt.Fprintln(table, "figure\tvalue\ttarget")
 	b := &bench{domain: d, dir: dir, table: table}
-	for _, part := range []func(context.Context) error{b.writers, b.replicas, b.recovery} {
+	for _, part := range []func(context.Context) error{b.writers, b.follower, b.replicas, b.recovery} {
 		if err := part(ctx); err != nil {
 			return err
 		}

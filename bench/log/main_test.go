@@ -36,8 +36,8 @@ func TestRun(t *testing.T) {
 	if !errors.Is(err, want) {
 		t.Fatalf("error %v, and output:\n%s", err, table)
 	}
-	if strings.Count(table, ": met")+strings.Count(table, ": MISSED") != 5 || strings.Contains(table, "NaN") || strings.Contains(table, "Inf") {
-		t.Errorf("want five verdicts on finite figures:\n%s", table)
+	if strings.Count(table, ": met")+strings.Count(table, ": MISSED") != 8 || strings.Contains(table, "NaN") || strings.Contains(table, "Inf") {
+		t.Errorf("want eight verdicts on finite figures:\n%s", table)
 	}
 	if left, err := os.ReadDir(*parent); len(left) > 0 || err != nil {
 		t.Errorf("it left %v, %v", left, err)

@@ -26,6 +26,7 @@ type order struct {
 	Path  string
 	Size  int64
 	Delay time.Duration
+	Plain bool
 }
 
 // A server is a process with one replica.
@@ -33,6 +34,7 @@ type server struct {
 	Direct  string // its address
 	Delayed string // the same, with every answer held back
 	Echo    string // plain TCP: a byte for each record's worth
+	Plain   string // the same, after it has written the record to a file and synced that
 
 	stop func()
 }
@@ -84,74 +86,22 @@ func serve(text string) error {
 		return err
 	}
 	s := server{Direct: replica.Addr().String()}
-	if s.Echo, err = listen(echo); err != nil {
+	if s.Echo, err = listen(answering(func([]byte) error { return nil })); err != nil {
 		return err
 	}
-	if s.Delayed, err = listen(func(c net.Conn) { relay(c, s.Direct, o.Delay) }); err != nil {
+	if s.Delayed, err = listen(func(c net.Conn) { relay(c, c, s.Direct, o.Delay) }); err != nil {
 		return err
+	}
+	if o.Plain {
+		if s.Plain, err = listenPlain(o.Path+".plain", o.Size); err != nil {
+			return err
+		}
 	}
 	if err := json.NewEncoder(os.Stdout).Encode(s); err != nil {
 		return err
 	}
 	_, err = io.Copy(io.Discard, os.Stdin)
 	return err
-}
-
-// listen handles connections for the life of the process.
-func listen(handle func(net.Conn)) (addr string, err error) {
-	l, err := net.Listen("tcp", loopback)
-	if err != nil {
-		return "", err
-	}
-	go func() {
-		for c, err := l.Accept(); err == nil; c, err = l.Accept() {
-			go func() {
-				defer c.Close()
-				handle(c)
-			}()
-		}
-	}()
-	return l.Addr().String(), nil
-}
-
-func echo(c net.Conn) {
-	for buf, err := make([]byte, recordSize), error(nil); err == nil; {
-		if _, err = io.ReadFull(c, buf); err == nil {
-			_, err = c.Write(buf[:1])
-		}
-	}
-}
-
-// relay joins a client to addr, as a network would whose answers take that long.
-// The client sees any failure as a lost connection.
-func relay(client net.Conn, addr string, delay time.Duration) {
-	c, err := net.Dial("tcp", addr)
-	if err != nil {
-		return
-	}
-	go func() {
-		defer c.Close()
-		_, _ = io.Copy(c, client)
-	}()
-	type answer struct {
-		data []byte
-		due  time.Time
-	}
-	answers := make(chan answer, 1024)
-	go func() {
-		defer close(answers)
-		for buf := make([]byte, 64<<10); ; {
-			n, err := c.Read(buf)
-			if err != nil {
-				return
-			}
-			answers <- answer{append([]byte(nil), buf[:n]...), time.Now().Add(delay)}
-		}
-	}()
-	for a := range answers {
-		time.Sleep(time.Until(a.due))
-		_, _ = client.Write(a.data)
-	}
 }
 
 // A writer is a log with its connections.

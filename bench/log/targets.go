@@ -5,10 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -59,58 +55,21 @@ func (b *bench) appends(ctx context.Context, callers int, addrs ...string) measu
 	}
 }
 
-// writers compares one writer with the floor, and 64 with one.
+// writers compares one writer with a plain server, and 64 with one.
 func (b *bench) writers(ctx context.Context) error {
-	s, err := b.start(ctx, "writers", order{Size: fileSize})
+	s, err := b.start(ctx, "writers", order{Size: fileSize, Plain: true})
 	if err != nil {
 		return err
 	}
 	defer s.stop()
-	local, err := os.Create(filepath.Join(b.dir, "local"))
+	us, err := medians(ctx, exchanges(s.Plain), b.appends(ctx, 1, s.Direct), b.appends(ctx, 64, s.Direct))
 	if err != nil {
 		return err
 	}
-	defer local.Close()
-	for range fileSize / 4096 { // so that no sync has to allocate a block
-		if _, err := local.Write(make([]byte, 4096)); err != nil {
-			return err
-		}
-	}
-	if err := local.Sync(); err != nil {
-		return err
-	}
-	c, err := net.Dial("tcp", s.Echo)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-
-	var off int64
-	answer := make([]byte, 1)
-	us, err := medians(ctx,
-		perCall(1, func() error {
-			_, err := local.WriteAt(record, off)
-			off = (off + recordSize) % fileSize
-			return errors.Join(err, datasync(local))
-		}),
-		perCall(1, func() error {
-			_, err := c.Write(record)
-			if err == nil {
-				_, err = io.ReadFull(c, answer)
-			}
-			return err
-		}),
-		b.appends(ctx, 1, s.Direct),
-		b.appends(ctx, 64, s.Direct),
-	)
-	if err != nil {
-		return err
-	}
-	sync, trip, one, many := us[0], us[1], us[2], us[3]
-	b.figure("local 1 KiB write and fdatasync, µs", sync)
-	b.figure("TCP round trip, µs", trip)
+	plain, one, many := us[0], us[1], us[2]
+	b.figure("plain TCP server's 1 KiB pwrite and fdatasync, µs", plain)
 	b.figure("one writer's append, µs", one)
-	b.atMost("  against the sum of those two", one/(sync+trip), 1.2)
+	b.atMost("  against that", one/plain, 1.15)
 	b.figure("64 writers' appends a second", 1e6/many)
 	b.target("  against one writer's", one/many, "at least 20", one/many >= 20)
 	return nil

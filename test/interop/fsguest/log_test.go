@@ -47,8 +47,8 @@ func (v *volume) serve(name string, size int64) *served {
 
 // stop does not close the log.
 func (s *served) stop() {
- s.ok(s.file.Close())
- _ = s.domain.Close() // its writer has been cut off
+	s.ok(s.file.Close())
+	_ = s.domain.Close() // its writer has been cut off
 }
 
 func record(i int) []byte { return fmt.Appendf(bytes.Repeat([]byte{'r'}, 200_000), "%d", i) }
