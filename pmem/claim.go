@@ -46,8 +46,9 @@ func (cl *claims) pass(ctx context.Context, c *weft.Conn, ms *marks) {
 
 // claimant is a Remote's side of claiming.
 type claimant struct {
-	mu   sync.Mutex // held throughout a claim
-	held bool
+	mu           sync.Mutex // held throughout a claim, and while receiving
+	held, fenced bool
+	news         [1]byte
 }
 
 // claim makes r the file's only claimant. When it returns nil, the server has ended
@@ -87,14 +88,27 @@ func (r *Remote) requestClaim(ctx context.Context) error {
 	return err
 }
 
+// takeNews receives what the server has sent its claimant, and reports whether that says that the log is followed.
+func (r *Remote) takeNews(ctx context.Context) (followed bool) {
+	c := &r.claimant
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.held {
+		if _, err := r.conn.Do(ctx, weft.Op{Kind: weft.OpRecv, Buf: c.news[:], NoWait: true}); err != nil {
+			break
+		}
+		followed, c.fenced = followed || c.news[0] == msgFollowed, c.fenced || c.news[0] == msgFenced
+	}
+	return followed
+}
+
 // whyEnded is for a connection that has ended, whose last message can still be received.
 func (r *Remote) whyEnded() error {
+	r.takeNews(context.Background())
 	r.claimant.mu.Lock()
 	defer r.claimant.mu.Unlock()
-	if msg := []byte{0}; r.claimant.held {
-		if _, err := r.conn.Recv(context.Background(), msg); err == nil && msg[0] == msgFenced {
-			return failure(ErrFenced, "fenced: a later writer has taken over the file at %v; stop writing", r.info.Conn.RemoteAddr)
-		}
+	if r.claimant.fenced {
+		return failure(ErrFenced, "fenced: a later writer has taken over the file at %v; stop writing", r.info.Conn.RemoteAddr)
 	}
 	return context.Cause(r.conn.Context())
 }

@@ -272,8 +272,10 @@ func (l *Log) Close() error {
 			return l.checkpoint(l.state, l.end)
 		}))
 		for _, r := range l.replicas {
-			if l.closeErr == nil { // otherwise the last mark may be all that confirms the last group
+			if l.closeErr == nil {
 				r.mark(l.ctx, logfile.Mark{})
+			} else if s, ok := r.store.(*remoteStore); ok { // the last mark may be all that confirms the last group
+				s.sendOwed(l.ctx)
 			}
 		}
 	})

@@ -69,8 +69,7 @@ var errSuperseded = failure(ErrFenced, "fenced: the log has been opened again on
 // A remoteStore is one Log's use of a Remote.
 type remoteStore struct {
 	remoteSource
-	batch  *batch // nil if start was refused
-	marked [1 + logfile.MarkSize]byte
+	batch *batch // nil if start was refused
 }
 
 func (s *remoteStore) unclaimed() logfile.Source { return s.remoteSource }
@@ -97,12 +96,16 @@ func (s *remoteStore) claim(ctx context.Context) error {
 	}
 }
 
+func (s *remoteStore) held() bool {
+	s.tenancy.mu.Lock()
+	defer s.tenancy.mu.Unlock()
+	return s.tenancy.holder == s
+}
+
 // Read fails if a later Log may have written during it.
 func (s *remoteStore) Read(ctx context.Context, p []byte, off int64) error {
 	err := s.Remote.Read(ctx, p, off)
-	s.tenancy.mu.Lock()
-	defer s.tenancy.mu.Unlock()
-	if s.tenancy.holder != s {
+	if !s.held() {
 		return errSuperseded
 	}
 	return err
@@ -140,20 +143,6 @@ func (s *remoteStore) start(ctx context.Context, pieces ...piece) {
 }
 
 func (s *remoteStore) ready(ctx context.Context) bool { return s.batch == nil || s.batch.ready(ctx) }
-
-func (s *remoteStore) mark(ctx context.Context, m logfile.Mark) {
-	s.tenancy.mu.Lock()
-	held := s.tenancy.holder == s
-	s.tenancy.mu.Unlock()
-	if s.marked[0] = msgMark; held {
-		copy(s.marked[1:], m[:])
-		op := weft.Op{Kind: weft.OpSend, Buf: s.marked[:]}
-		if m == (logfile.Mark{}) { // so that the connection can close with nothing in doubt
-			op.Level = weft.Delivered
-		}
-		_, _ = s.conn.Do(ctx, op) // the next write would fail too
-	}
-}
 
 // abandon ends the connection if a write is waiting for it.
 func (s *remoteStore) abandon() {

@@ -89,8 +89,7 @@ func (s fileSource) Read(ctx context.Context, p []byte, off int64) error {
 }
 
 func (s fileSource) inspect(ctx context.Context) (snapshot, error) {
-	_, live := s.f.marks.watch()
-	return takeSnapshot(ctx, s, live, s.f.settle)
+	return takeSnapshot(ctx, s, s.f.marks.live(), s.f.settle)
 }
 
 // pollEvery is how often a follower looks at a file that another process may be writing.
@@ -107,8 +106,8 @@ func (s fileSource) awaitEnd(ctx context.Context, pos int64) (h *logfile.Header,
 		pause = pollEvery
 	}
 	for {
-		changed, live := s.f.marks.watch()
-		if h, end, err = s.committedEnd(ctx, pos, live); err != nil || end > pos {
+		changed := s.f.marks.watch()
+		if h, end, err = s.committedEnd(ctx, pos, s.f.marks.live()); err != nil || end > pos {
 			return h, end, err
 		}
 		if err := s.checkInPlace(); err != nil {

@@ -3,6 +3,7 @@ package pmem
 import (
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/pmem/internal/logfile"
@@ -31,13 +32,14 @@ type marks struct {
 	writer  *weft.Conn   // the claimant
 	last    logfile.Mark // zero unless it has a log open
 	changed event
+	told    time.Time // when it was last sent msgFollowed
 }
 
 // handTo takes marks from c alone.
 func (ms *marks) handTo(c *weft.Conn) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	ms.writer, ms.last = c, logfile.Mark{}
+	ms.writer, ms.last, ms.told = c, logfile.Mark{}, time.Time{}
 	ms.changed.signal()
 }
 
@@ -51,22 +53,29 @@ func (ms *marks) forget(c *weft.Conn) {
 	}
 }
 
-// watch returns a channel for the next change, and whether a writer is marking all that it commits.
-func (ms *marks) watch() (changed <-chan struct{}, live bool) {
+// watch returns a channel for the next change.
+func (ms *marks) watch() <-chan struct{} {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	return ms.changed.next(), ms.last != logfile.Mark{}
+	return ms.changed.next()
+}
+
+// live reports whether a writer is marking what it commits.
+func (ms *marks) live() bool {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	return ms.last != logfile.Mark{}
 }
 
 var errOverwritten = errors.New("another program has overwritten the log; check its content, and map it again")
 
-// putMark stores a mark that c has sent, unless c has been fenced.
-func (f *File) putMark(c *weft.Conn, m logfile.Mark) {
+// putMark stores a mark that c has sent, unless c has been fenced. It reports whether c is to be told of a follower.
+func (f *File) putMark(c *weft.Conn, m logfile.Mark) (tell bool) {
 	ms := &f.marks
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	if c != ms.writer || f.readOnly || len(f.data) < MinLogSize {
-		return
+		return false
 	}
 	err := f.markInPlace()
 	if err == nil && faults(func() { copy(f.data[logfile.MarkAt:], m[:]) }) {
@@ -77,8 +86,12 @@ func (f *File) putMark(c *weft.Conn, m logfile.Mark) {
 		m = logfile.Mark{}
 	}
 	f.anchor.tag()
+	if tell = ms.changed.c != nil && m != (logfile.Mark{}) && time.Since(ms.told) > followedFor/2; tell {
+		ms.told = time.Now()
+	}
 	ms.last = m
 	ms.changed.signal()
+	return tell
 }
 
 // checkMark notices an earlier copy of the log that is written over the file, which would take the place of acknowledged records.

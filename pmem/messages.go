@@ -14,10 +14,11 @@ import (
 
 // The messages on WireWeft, by their first byte. docs/log-format.md describes them.
 const (
-	msgClaim   = 'c' // make this connection the claimant; sent once at most
-	msgGranted = 'g' // it is, and no write of an earlier one can land
-	msgFenced  = 'f' // another has claimed, and this connection is about to end
-	msgMark    = 'm' // the claimant's log is committed up to this mark
+	msgClaim    = 'c' // make this connection the claimant; sent once at most
+	msgGranted  = 'g' // it is, and no write of an earlier one can land
+	msgFenced   = 'f' // another has claimed, and this connection is about to end
+	msgMark     = 'm' // the claimant's log is committed up to this mark
+	msgFollowed = 'w' // a follower is waiting for marks
 
 	callInspect = 'i' // for the log's header and tail
 	callAwait   = 'a' // for its committed end, once that is past this position
@@ -62,7 +63,9 @@ func (s *Server) serveMessages(c *weft.Conn) error {
 		case err != nil && !errors.Is(err, weft.ErrTruncated):
 			return nil
 		case msg[0] == msgMark && got.N == len(msg) && claimed:
-			f.putMark(c, logfile.Mark(msg[1:]))
+			if f.putMark(c, logfile.Mark(msg[1:])) {
+				_ = c.Send(ctx, []byte{msgFollowed}) // if it fails, so does the next receive
+			}
 		case msg[0] == msgClaim && got.N == 1 && !claimed:
 			claimed = true
 			f.claims.pass(ctx, c, &f.marks)

@@ -39,6 +39,7 @@ type Remote struct {
 	rpma     *rpmaRemote // nil on WireWeft
 	claimant claimant
 	tenancy  tenancy
+	marker   marker
 	batches  batches
 }
 

@@ -38,8 +38,9 @@ type Sync struct {
 
 // Requester is a connection that has asked for syncs.
 type Requester interface {
-	// Synced gives the verdict on some of them.
-	Synced(done []Sync, v Verdict)
+	// Synced gives the verdict on some of them. If wanted is not nil, it may then serve its
+	// connection for as long as that is busy and wanted reports false.
+	Synced(done []Sync, v Verdict, wanted func() bool)
 }
 
 // NewSyncer returns a syncer to put in a region. It must be closed.
@@ -86,6 +87,7 @@ func (s *Syncer) run() {
 	defer close(s.ended)
 	var batch []Sync
 	ranges := func(yield func(off, n int64) bool) { mergeRanges(batch, yield) }
+	wanted := func() bool { return len(s.wake) > 0 }
 	for closed := false; !closed; {
 		<-s.wake
 		s.mu.Lock()
@@ -102,7 +104,10 @@ func (s *Syncer) run() {
 				s.mu.Unlock()
 			}
 		}
-		answer(batch, v)
+		if closed {
+			wanted = nil
+		}
+		answer(batch, v, wanted)
 		clear(batch)
 	}
 }
@@ -121,13 +126,16 @@ func mergeRanges(rs []Sync, yield func(off, n int64) bool) {
 }
 
 // answer gives the verdict to neighbours from one connection together.
-func answer(batch []Sync, v Verdict) {
+func answer(batch []Sync, v Verdict, wanted func() bool) {
 	for len(batch) > 0 {
 		n := 1
 		for n < len(batch) && batch[n].From == batch[0].From {
 			n++
 		}
-		batch[0].From.Synced(batch[:n], v)
+		if n < len(batch) { // the next request could come from any of them
+			wanted = nil
+		}
+		batch[0].From.Synced(batch[:n], v, wanted)
 		batch = batch[n:]
 	}
 }

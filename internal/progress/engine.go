@@ -36,7 +36,8 @@ type Engine struct {
 	laps    atomic.Uint32 // visits, in units of keepingUp
 
 	waiters
-	keeping bool // in Hold
+	keeping   bool // in Hold
+	delegated bool // see Delegate
 
 	// Of one poll:
 	enough  bool // a caller has what it came for
@@ -80,6 +81,9 @@ func (e *Engine) Watch(delta int) { e.watchers += delta }
 
 // Woke notes that another goroutine may now be able to go on.
 func (e *Engine) Woke() { e.woke = true }
+
+// Delegate is Woke for work that takes long. A caller that is spinning parks, and leaves its processor to that.
+func (e *Engine) Delegate() { e.woke, e.delegated = true, true }
 
 // Enough says whether the caller that is polling has what it came for.
 func (e *Engine) Enough(enough bool) { e.enough = enough }

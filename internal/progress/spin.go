@@ -70,6 +70,9 @@ func (s *Spinner) Run(ctx context.Context, held *Engine, poll func() Step) Step 
 				s.won()
 			}
 			return step
+		} else if step == Moved && held != nil && held.delegated {
+			held.delegated = false
+			return Idle
 		}
 		switch advice := run.next(ctx, s, step == Moved); {
 		case advice == giveUp:

@@ -170,15 +170,18 @@ func (w *Wire) sync(r *memory.Region, p *packet.Packet, n int, value uint64) {
 		return
 	}
 	w.syncing++
-	w.Source.Engine().Woke()
+	w.Source.Engine().Delegate()
 }
 
 // Synced takes the lock, and answers requests with one flush of the queue pair.
-func (w *Wire) Synced(done []memory.Sync, v memory.Verdict) {
+func (w *Wire) Synced(done []memory.Sync, v memory.Verdict, wanted func() bool) {
 	w.locked(func() {
 		w.syncing -= len(done)
 		for _, s := range done {
 			w.answer(s.ID, v, s.Value)
+		}
+		if wanted != nil && !wanted() {
+			w.Source.StandIn(wanted)
 		}
 	})
 }

@@ -1,0 +1,73 @@
+package pmem
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/weft/weft"
+	"github.com/weft/weft/pmem/internal/logfile"
+)
+
+const (
+	// markEvery is how often a busy writer sends a mark while nobody follows the log. One for each append would slow it by a fifth.
+	markEvery = 5 * time.Millisecond
+	// followedFor is how long after msgFollowed it sends every one.
+	followedFor = time.Second
+)
+
+// A marker is a Remote's side of the marks.
+type marker struct {
+	mu       sync.Mutex
+	msg      [1 + logfile.MarkSize]byte
+	owed     *remoteStore // whose mark is in msg and has not gone; the timer is then set
+	timer    *time.Timer
+	sent     time.Time
+	followed time.Time // when the server last said so
+}
+
+func (s *remoteStore) mark(ctx context.Context, mark logfile.Mark) {
+	m, now := &s.marker, time.Now()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !s.held() {
+		return
+	}
+	if m.owed == nil && now.Sub(m.followed) > followedFor && s.takeNews(ctx) {
+		m.followed = now
+	}
+	m.msg[0] = msgMark
+	copy(m.msg[1:], mark[:])
+	switch wait := markEvery - now.Sub(m.sent); {
+	case wait <= 0 || now.Sub(m.followed) <= followedFor || mark == logfile.Mark{}:
+		s.sendMark(ctx)
+	case m.owed != nil:
+		m.owed = s
+	case m.timer == nil:
+		m.owed, m.timer = s, time.AfterFunc(wait, func() { s.sendOwed(context.Background()) })
+	default:
+		m.owed = s
+		m.timer.Reset(wait)
+	}
+}
+
+// sendOwed sends the mark that has been held back, if there is one.
+func (r *Remote) sendOwed(ctx context.Context) {
+	m := &r.marker
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.owed != nil && m.owed.held() {
+		r.sendMark(ctx)
+	}
+	m.owed = nil
+}
+
+func (r *Remote) sendMark(ctx context.Context) {
+	m := &r.marker
+	op := weft.Op{Kind: weft.OpSend, Buf: m.msg[:]}
+	if logfile.Mark(m.msg[1:]) == (logfile.Mark{}) { // so that the connection can close with nothing in doubt
+		op.Level = weft.Delivered
+	}
+	m.owed, m.sent = nil, time.Now()
+	_, _ = r.conn.Do(ctx, op) // the next write would fail too
+}
