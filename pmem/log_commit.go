@@ -161,7 +161,7 @@ func (l *Log) linger(expected int, commitBegan time.Time) {
 	if expected == 1 {
 		return
 	}
-	limit := min(time.Since(commitBegan)/8, maxLinger)
+	limit := min(time.Since(commitBegan)/3, maxLinger)
 	// The count of rounds ends it where the clock is simulated.
 	for began, rounds := time.Now(), 0; rounds < 1<<12 && time.Since(began) < limit; rounds++ {
 		runtime.Gosched()

@@ -136,9 +136,13 @@ func (s fileSource) checkInPlace() error {
 
 // committedEnd finds how far the log can no longer change, given that it is known up to pos.
 func (s fileSource) committedEnd(ctx context.Context, pos int64, live bool) (h *logfile.Header, end int64, err error) {
+	if h, end = s.f.marks.current(); h != nil && end >= pos {
+		return h, end, nil
+	}
 	if h, err = steadily(ctx, s, logfile.PeekHeader); err != nil {
 		return nil, 0, err
 	}
+	s.f.marks.keep(h)
 	switch end = h.Confirmed(); {
 	case max(h.Horizon, logfile.Origin) < pos:
 		return nil, 0, fmt.Errorf("the log no longer reaches position %d", pos)

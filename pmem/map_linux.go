@@ -39,10 +39,21 @@ func mapFile(h *os.File, size int, writable bool) (mapping, error) {
 		return m, nil
 	}
 	if m.kind, m.sync = Ordinary, readerSync(h); writable {
-		m.sync = func(off, n int64) error { return msync(m.data, off, n) }
+		m.sync = func(off, n int64) error {
+			unmapFirst(m.data, off, n)
+			return msync(m.data, off, n)
+		}
 		cacheByPage(fd, m.data[:min(size, prepared)])
 	}
 	return m, nil
+}
+
+// unmapFirst takes a run of pages out of the page tables, at the cost of one flush of the TLB. A sync would
+// flush it for each. The pages keep their bytes. A long range may be mostly clean, so it is left alone.
+func unmapFirst(data []byte, off, n int64) {
+	if n > 16<<10 && n <= 1<<20 {
+		_ = unix.Madvise(data[off&^int64(os.Getpagesize()-1):off+n], unix.MADV_DONTNEED) // advice
+	}
 }
 
 func flushCaches(data []byte) func(off, n int64) error {

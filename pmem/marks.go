@@ -32,7 +32,8 @@ type marks struct {
 	writer  *weft.Conn   // the claimant
 	last    logfile.Mark // zero unless it has a log open
 	changed event
-	told    time.Time // when it was last sent msgFollowed
+	header  *logfile.Header // as a follower last read it; never changed
+	told    time.Time       // when it was last sent msgFollowed
 }
 
 // handTo takes marks from c alone.
@@ -58,6 +59,24 @@ func (ms *marks) watch() <-chan struct{} {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	return ms.changed.next()
+}
+
+// current returns the header and the committed end, if the last mark belongs to the header that was kept. It is otherwise nil.
+func (ms *marks) current() (*logfile.Header, int64) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	if ms.header != nil {
+		if end, ok := ms.header.Marked(ms.last); ok {
+			return ms.header, end
+		}
+	}
+	return nil, 0
+}
+
+func (ms *marks) keep(h *logfile.Header) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	ms.header = h
 }
 
 // live reports whether a writer is marking what it commits.

@@ -28,10 +28,15 @@ func (h *Header) Mark(committed int64) (m Mark) {
 	return m
 }
 
+// Marked returns a mark's position, and whether it is a mark for this header.
+func (h *Header) Marked(m Mark) (pos int64, ok bool) {
+	pos = int64(le.Uint64(m[:]))
+	return pos, m == h.Mark(pos) && pos >= h.Committed && pos <= h.Horizon && pos%Align == 0
+}
+
 // Confirmed returns Committed, or the position of the mark that was read with the header.
 func (h *Header) Confirmed() int64 {
-	m := Mark(h.image[MarkAt:])
-	if pos := int64(le.Uint64(m[:])); m == h.Mark(pos) && pos > h.Committed && pos <= h.Horizon && pos%Align == 0 {
+	if pos, ok := h.Marked(Mark(h.image[MarkAt:])); ok {
 		return pos
 	}
 	return h.Committed
