@@ -45,17 +45,31 @@ func (s *Server) serveMessages(c *weft.Conn) error {
 	defer calls.Wait()
 	ctx, stop := context.WithCancel(s.ctx)
 	defer stop()
-	room, claimed := make(chan struct{}, maxCalls), false
+	// A goroutine stays for the next call, since growing a new one's stack would hold up a follower.
+	next, goroutines, claimed := make(chan func()), 0, false
+	defer close(next)
 	call := func(ref weft.Ref, answer func() ([]byte, error)) {
-		room <- struct{}{}
-		calls.Go(func() {
-			defer func() { <-room }()
+		serve := func() {
 			b, err := answer()
 			if err != nil {
 				b = appendText([]byte{answerError}, err)
 			}
 			_ = c.Answer(ctx, ref, b) // if it fails, so does the call
-		})
+		}
+		select {
+		case next <- serve:
+			return
+		default:
+		}
+		if goroutines < maxCalls {
+			goroutines++
+			calls.Go(func() {
+				for serve := range next {
+					serve()
+				}
+			})
+		}
+		next <- serve
 	}
 	for msg := make([]byte, 1+logfile.MarkSize); ; {
 		got, err := c.Do(ctx, weft.Op{Kind: weft.OpRecv, Buf: msg})
