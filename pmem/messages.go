@@ -3,6 +3,7 @@ package pmem
 import (
 	"context"
 	"errors"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -80,6 +81,7 @@ func (s *Server) serveMessages(c *weft.Conn) error {
 			if f.putMark(c, logfile.Mark(msg[1:])) {
 				_ = c.Send(ctx, []byte{msgFollowed}) // if it fails, so does the next receive
 			}
+			runtime.Gosched() // to the followers that it has woken
 		case msg[0] == msgClaim && got.N == 1 && !claimed:
 			claimed = true
 			f.claims.pass(ctx, c, &f.marks)

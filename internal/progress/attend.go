@@ -145,6 +145,9 @@ func (s *Source) StandIn(wanted func() bool) {
 		}
 		return Done
 	})
+	if e.waking > 0 && !wanted() {
+		yield(e) // whoever was woken is next in line for this very processor
+	}
 	if e.delegated = false; !s.armed {
 		s.handOff()
 	}
