@@ -2,7 +2,6 @@ package pmem
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/weft/weft"
@@ -18,7 +17,7 @@ const (
 
 // A marker is a Remote's side of the marks.
 type marker struct {
-	mu       sync.Mutex
+	turn     chan struct{} // a lock that is held while sending
 	msg      [1 + logfile.MarkSize]byte
 	owed     *remoteStore // whose mark is in msg and has not gone; the timer is then set
 	timer    *time.Timer
@@ -26,10 +25,23 @@ type marker struct {
 	followed time.Time // when the server last said so
 }
 
+func (m *marker) lock(ctx context.Context) bool {
+	select {
+	case m.turn <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (m *marker) unlock() { <-m.turn }
+
 func (s *remoteStore) mark(ctx context.Context, mark logfile.Mark) {
 	m, now := &s.marker, time.Now()
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	if !m.lock(ctx) {
+		return
+	}
+	defer m.unlock()
 	if !s.held() {
 		return
 	}
@@ -54,8 +66,10 @@ func (s *remoteStore) mark(ctx context.Context, mark logfile.Mark) {
 // sendOwed sends the mark that has been held back, if there is one.
 func (r *Remote) sendOwed(ctx context.Context) {
 	m := &r.marker
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	if !m.lock(ctx) {
+		return
+	}
+	defer m.unlock()
 	if m.owed != nil && m.owed.held() {
 		r.sendMark(ctx)
 	}

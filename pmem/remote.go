@@ -55,7 +55,7 @@ func Dial(ctx context.Context, d *weft.Domain, addr string, cfg *Config) (*Remot
 	if err != nil {
 		return nil, err
 	}
-	r := &Remote{conn: conn, info: Info{Conn: conn.Info()}}
+	r := &Remote{conn: conn, info: Info{Conn: conn.Info()}, marker: marker{turn: make(chan struct{}, 1)}}
 	if resolved.Wire == weft.WirePlain {
 		err = r.meetRPMA(resolved.FlushMessages)
 		r.noLog = failure(errors.ErrUnsupported, "librpma's wire cannot carry a log; use WireWeft on both sides")

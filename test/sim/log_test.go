@@ -183,6 +183,11 @@ func (wr *writer) work(d dice) {
 	if !wr.brief {
 		goroutines, each = 1+d.IntN(3), d.IntN(7)
 	}
+	var follower sync.WaitGroup
+	following, stop := context.WithCancel(context.Background())
+	if host := 1 + d.IntN(len(wr.disks)); !wr.brief && d.oneIn(2) {
+		follower.Go(func() { wr.follow(following, host) })
+	}
 	for range goroutines {
 		d := d.fork()
 		appenders.Go(func() {
@@ -192,7 +197,30 @@ func (wr *writer) work(d dice) {
 		})
 	}
 	appenders.Wait()
+	stop()
+	follower.Wait()
 	wr.exit()
+}
+
+// follow holds whatever a follower is given to the same promise as an acknowledged append.
+func (wr *writer) follow(ctx context.Context, host int) {
+	r, err := pmem.Dial(context.Background(), wr.domain, wr.dialledAt(host), nil)
+	if wr.failed("a follower's Dial", err) {
+		return
+	}
+	defer r.Close()
+	for rec, err := range r.Follow(ctx, 0) {
+		if err != nil {
+			_ = ctx.Err() != nil || errors.Is(err, pmem.ErrTrimmed) || wr.failed("Follow", err)
+			return
+		}
+		wr.ledger.Lock()
+		a := wr.appends[binary.BigEndian.Uint16(rec.Data)]
+		wr.ledger.Unlock()
+		if i := slices.IndexFunc(a.records, func(b []byte) bool { return bytes.Equal(b, rec.Data) }); wr.check(i >= 0, "log: nobody appended the record at %d", rec.Pos) && i == len(a.records)-1 {
+			wr.acknowledged(a, rec.End(), false)
+		}
+	}
 }
 
 // append appends a few records, and sometimes trims. It reports whether the log is still usable.
