@@ -264,3 +264,34 @@ func FuzzSnapshot(f *testing.F) {
 		}
 	})
 }
+
+// A busy writer holds marks back, but never the last, and none once it has heard of a follower.
+func TestMarksAreHeldBackOnlyFromNobody(t *testing.T) {
+	f := disk(t, 1<<20, logNoSync)
+	r := dial(t, served(t, f, nil), nil)
+	l := logOn(t, r)
+	burst := func() (recs []Record, held bool) {
+		for range 50 {
+			recs = append(recs, logAppend(t, l, "record")...)
+			r.marker.lock(t.Context())
+			held = held || r.marker.owed != nil
+			r.marker.unlock()
+		}
+		return recs, held
+	}
+	var all []Record
+	for held := false; !held; {
+		var recs []Record
+		recs, held = burst()
+		all = append(all, recs...)
+	}
+	tl := logFollow(t, f, 0)
+	tl.expect(t, all...)
+	for tries, held := 0, true; held; tries++ {
+		if tries == 100 {
+			t.Fatal("marks are still held back")
+		}
+		all, held = burst()
+		tl.expect(t, all...)
+	}
+}
