@@ -57,3 +57,34 @@ func ExampleOpenLog() {
 	err = log.Close() // leaves a and b open
 	orPanic(err)
 }
+
+func ExampleOpenLogWithout() {
+	ctx := context.Background()
+	domain, err := weft.Open(weft.Config{})
+	orPanic(err)
+	defer domain.Close()
+	a, err := pmem.Dial(ctx, domain, "10.0.0.1:7471", nil)
+	orPanic(err)
+
+	log, err := pmem.OpenLogWithout(ctx, []string{"10.0.0.2:7471"}, a)
+	orPanic(err)
+	orPanic(log.Close())
+}
+
+func ExampleRemote_Follow() {
+	ctx, from := context.Background(), int64(0)
+	domain, err := weft.Open(weft.Config{})
+	orPanic(err)
+	defer domain.Close()
+	remote, err := pmem.Dial(ctx, domain, "a:7471", nil)
+	orPanic(err)
+
+	for r, err := range remote.Follow(ctx, from) { // waits for more, until ctx ends
+		if err != nil {
+			fmt.Printf("%v; go on from %d\n", err, from)
+			break
+		}
+		fmt.Printf("%s\n", r.Data)
+		from = r.End()
+	}
+}

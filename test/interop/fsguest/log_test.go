@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -139,7 +140,7 @@ func TestCopyOnAFullDisk(t *testing.T) {
 		early.acked = 1
 		v.leave(0)
 
-		for name, s := range map[string]*served{"early": early, "first": first} {
+		for _, s := range []*served{first, early} {
 			// Only btrfs needs new blocks for a file that was not copied after Map.
 			if err := s.append(30); err != nil && (v.kind == "btrfs" || s == first && v.kind == "xfs") {
 				v.refuses(err, weft.ErrNotDurable, weft.ErrAccess)
@@ -148,7 +149,7 @@ func TestCopyOnAFullDisk(t *testing.T) {
 				v.Error("the disk had room, so nothing was tested")
 			}
 			s.stop()
-			v.holds(name, s.acked)
+			v.holds(filepath.Base(s.file.Name()), s.acked)
 		}
 		if f, err := pmem.Map(v.file("late"), 0); v.kind == "xfs" {
 			v.refuses(err, unix.ENOSPC)
