@@ -15,11 +15,11 @@ type sysPath string
 
 func newSysPath(path string) sysPath { return sysPath(path) }
 
-func (p sysPath) identify() (id identity, size int64, err error) { return describe(os.Stat(string(p))) }
+func (p sysPath) identify() (id identity, size int64, err error) { return identityOf(os.Stat(string(p))) }
 
-func identify(h *os.File) (id identity, size int64, err error) { return describe(h.Stat()) }
+func identify(h *os.File) (id identity, size int64, err error) { return identityOf(h.Stat()) }
 
-func describe(info fs.FileInfo, err error) (identity, int64, error) {
+func identityOf(info fs.FileInfo, err error) (identity, int64, error) {
 	if err != nil {
 		return identity{}, 0, err
 	}

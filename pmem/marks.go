@@ -101,7 +101,7 @@ func (f *File) putMark(c *weft.Conn, m logfile.Mark) (tell bool) {
 		err = errFault
 	}
 	if err != nil {
-		f.fail(err)
+		_ = f.fail(err)
 		m = logfile.Mark{}
 	}
 	f.anchor.tag()

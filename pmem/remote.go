@@ -195,7 +195,7 @@ func (r *Remote) ReadDurable(ctx context.Context, dst *File, at, off, n int64) e
 			return err
 		}
 		if faults(func() { copy(dst.data[at+done:], p) }) {
-			dst.fail(errFault)
+			_ = dst.fail(errFault)
 			break
 		}
 	}

@@ -91,7 +91,7 @@ func (s *Server) register(d *weft.Domain) (*weft.Region, error) {
 }
 
 func (s *Server) faulted() {
-	s.file.fail(errFault)
+	_ = s.file.fail(errFault)
 	go s.cfg.Logger.Error("pmem: the file takes no more writes", "file", s.file.name, "err", errFault)
 }
 

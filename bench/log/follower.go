@@ -93,7 +93,7 @@ func (b *bench) follow(ctx context.Context, writeAt, readAt string, begin func()
 	}(end)
 	var began time.Time
 	for len(lags) == 0 || time.Since(began) < *length {
-		if end, err = w.Append(ctx, record); errors.Is(err, pmem.ErrNoSpace) && len(lags) > 0 {
+		if _, err = w.Append(ctx, record); errors.Is(err, pmem.ErrNoSpace) && len(lags) > 0 {
 			break
 		} else if err != nil {
 			return nil, err
