@@ -15,7 +15,9 @@ type sysPath string
 
 func newSysPath(path string) sysPath { return sysPath(path) }
 
-func (p sysPath) identify() (id identity, size int64, err error) { return identityOf(os.Stat(string(p))) }
+func (p sysPath) identify() (id identity, size int64, err error) {
+	return identityOf(statPath(string(p)))
+}
 
 func identify(h *os.File) (id identity, size int64, err error) { return identityOf(h.Stat()) }
 

@@ -47,3 +47,5 @@ func mapFile(h *os.File, size int, writable bool) (mapping, error) {
 	}
 	return m, nil
 }
+
+func statPath(path string) (fs.FileInfo, error) { return os.Stat(path) }

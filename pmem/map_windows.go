@@ -23,6 +23,22 @@ func lockFile(h *os.File) error {
 	return os.NewSyscallError("LockFileEx", err)
 }
 
+// statPath is os.Stat that reads the file's identity at once. That one leaves it to os.SameFile, which shares nothing and hides its errors.
+func statPath(path string) (fs.FileInfo, error) {
+	name, err := windows.UTF16PtrFromString(path)
+	if err != nil {
+		return nil, err
+	}
+	const share = windows.FILE_SHARE_READ | windows.FILE_SHARE_WRITE | windows.FILE_SHARE_DELETE
+	handle, err := windows.CreateFile(name, windows.FILE_READ_ATTRIBUTES, share, nil, windows.OPEN_EXISTING, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	h := os.NewFile(uintptr(handle), path)
+	defer h.Close()
+	return h.Stat()
+}
+
 // discard closes and removes a file. Windows removes none that is open.
 func discard(h *os.File) error { return errors.Join(h.Close(), os.Remove(h.Name())) }
 
