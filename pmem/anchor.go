@@ -32,8 +32,14 @@ func newAnchor(h *os.File, size int64, writable bool) (a *anchor, err error) {
 	if a = (&anchor{h: h, path: newSysPath(path), size: size}); err == nil {
 		a.id, _, err = identify(h)
 	}
-	if err == nil && writable {
-		a.canary, err = newCanary(h, size)
+	if err != nil || size == 0 {
+		return a, err
+	}
+	c, err := newCanary(h, size)
+	if err == nil {
+		a.canary = c
+	} else if !writable { // a reader can still rescue the pages before it
+		err = nil
 	}
 	return a, err
 }

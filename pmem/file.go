@@ -162,8 +162,6 @@ func (f *File) syncAndCheck(off, n int64) (err error) {
 		return errFault
 	case err != nil:
 		return fmt.Errorf("a sync failed: %w; check the disk, and restore the file from a good copy", err)
-	case f.readOnly:
-		return nil
 	}
 	return cmp.Or(f.anchor.check(), f.checkMark())
 }

@@ -29,8 +29,9 @@ type Log struct {
 	rings    []logfile.Ring // theirs
 	writer   uint64
 	salt     uint64
-	capacity int64 // the smallest replica's
-	reserve  int64 // the least by which the horizon moves
+	capacity int64  // the smallest replica's
+	remedy   string // for a lack of space
+	reserve  int64  // the least by which the horizon moves
 
 	// Writes use this context and not a caller's, which could end the connections
 	// that other callers need.
@@ -67,9 +68,13 @@ func openLog(ctx context.Context, stores []store, without ...string) (*Log, erro
 		replicas: replicas, writer: logfile.Random(), salt: s.Salt, capacity: math.MaxInt64, reserve: minReserve,
 		turn: make(chan struct{}, 1), state: s, end: s.Committed, next: s.Committed,
 	}
+	room := int64(math.MaxInt64)
 	for _, r := range replicas {
-		l.capacity, l.rings = min(l.capacity, r.header.Capacity), append(l.rings, r.header.Ring)
+		l.capacity, l.rings, room = min(l.capacity, r.header.Capacity), append(l.rings, r.header.Ring), min(room, logfile.CapacityOf(r.Size()))
 		r.mark(ctx, r.header.Mark(l.end))
+	}
+	if l.remedy = "trim it, or use larger files"; l.capacity < room {
+		l.remedy = "it has been enlarged too often to use all of its files, so trim most of it and open it again, or put new files in their place"
 	}
 	l.ctx, l.abort = context.WithCancelCause(context.Background())
 	return l, nil
@@ -120,7 +125,7 @@ func (l *Log) enqueue(ctx context.Context, recs [][]byte) (_ *group, end int64, 
 			return nil, 0, false, err
 		}
 		if free := l.state.Head + l.capacity - l.next; size > free {
-			return nil, 0, false, failure(ErrNoSpace, "no space: %d bytes are needed, and the log has %d of %d free; trim it, or use larger files", size, free, l.capacity)
+			return nil, 0, false, failure(ErrNoSpace, "no space: %d bytes are needed, and the log has %d of %d free; %s", size, free, l.capacity, l.remedy)
 		}
 		if l.pending == nil || len(l.pending.buf) < fullGroup {
 			break

@@ -2,6 +2,7 @@ package pmem
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -10,15 +11,21 @@ import (
 )
 
 // Follow is Records that waits for more at the end, until ctx ends or the log is closed or fails.
+// After Close it still yields the records that are left, for as long as the first replica's Remote is open.
 func (l *Log) Follow(ctx context.Context, from int64) iter.Seq2[Record, error] {
 	return sequence("follow log", func(visit func(Record) bool) error {
-		for pos := from; ; {
+		pos := from
+		next := func(r Record) bool { pos = r.End(); return visit(r) }
+		for {
 			l.mu.Lock()
 			changed := l.changed.next()
 			l.mu.Unlock()
 			v, err := l.view()
 			if err == nil {
-				err = l.walk(ctx, v, pos, visit)
+				err = l.walk(ctx, v, pos, next)
+			}
+			if errors.Is(err, errLogClosed) {
+				err = cmp.Or(l.walkClosed(ctx, pos, next), err)
 			}
 			if pos = v.end; err != nil {
 				return unlessStopped(err)
@@ -30,6 +37,19 @@ func (l *Log) Follow(ctx context.Context, from int64) iter.Seq2[Record, error] {
 			}
 		}
 	})
+}
+
+// walkClosed waits for Close to finish its appends, and visits the records from pos on.
+func (l *Log) walkClosed(ctx context.Context, pos int64, visit func(Record) bool) error {
+	select {
+	case <-l.ctx.Done():
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	v, _ := l.view()
+	v.state.Ring = l.rings[0]
+	c := logfile.NewCursor(l.replicas[0], v.state, v.end)
+	return walk(ctx, c, v.state.Head, v.end, pos, visit, func(int64) (Record, int64, error) { return Record{}, 0, errLogClosed })
 }
 
 // A follower reads one replica as it grows. It keeps a header until a record does not match it.
@@ -57,10 +77,7 @@ func (f *follower) run(ctx context.Context, visit func(Record) bool) error {
 	case f.from > s.tail.End || f.from%logfile.Align != 0:
 		return positionError(f.from, s.tail.End)
 	}
-	if f.header, f.end = s.Header, s.tail.Committed; s.Alone() {
-		f.end = s.durableEnd()
-	}
-	f.end = max(f.end, f.from)
+	f.header, f.end = s.Header, max(s.finalEnd(), f.from)
 	f.cursor = logfile.NewCursor(f.src, s.State, f.end)
 	missing := func(pos int64) (Record, int64, error) { return f.again(ctx, pos) }
 	// Until it has had a record, one that began at the oldest goes on from whichever is the oldest then.

@@ -295,3 +295,23 @@ func TestMarksAreHeldBackOnlyFromNobody(t *testing.T) {
 		tl.expect(t, all...)
 	}
 }
+
+func TestFollowEndsWithTheLastRecord(t *testing.T) {
+	r := dial(t, served(t, disk(t, 1<<16, logNoSync), nil), nil)
+	for range 20 {
+		l := logOn(t, r)
+		tl := logFollow(t, l, l.end)
+		want := logAppend(t, l, "last")
+		check(t, l.Close())
+		tl.expect(t, want...)
+		refused(t, tl.end(), net.ErrClosed)
+	}
+}
+
+// Version 1 does not say whether there are other replicas, which may lack the tail.
+func TestVersion1KeepsNoTail(t *testing.T) {
+	s := logfile.State{Committed: logfile.Origin + 40, Terms: []logfile.Term{{Start: logfile.Origin}}}
+	if s.KeepsTail() {
+		t.Error("it counts as alone")
+	}
+}

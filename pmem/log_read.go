@@ -86,6 +86,14 @@ func (s snapshot) durableEnd() int64 {
 	return s.tail.End
 }
 
+// finalEnd is the end of the records that no later writer can drop.
+func (s snapshot) finalEnd() int64 {
+	if s.KeepsTail() {
+		return s.durableEnd()
+	}
+	return s.tail.Committed
+}
+
 // sequence adapts a walk, which returns nil if it is stopped.
 func sequence(op string, walk func(visit func(Record) bool) error) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {

@@ -126,17 +126,26 @@ func (*recovery) survey(ctx context.Context, m *member) (err error) {
 
 // rank orders members by their claim to have the true end of the log: the most
 // committed, then a tail that may have been acknowledged, then the longest.
-func (m *member) rank() []int64 {
-	var acknowledged int64
-	if m.tail.End > m.tail.Committed && m.found.Terms[len(m.found.Terms)-1].Start < m.tail.Committed {
-		acknowledged = 1
+func (rec *recovery) rank(m *member) []int64 {
+	// A writer that went on from here, with replicas of this one's set, found that its tail had not reached them.
+	// Its first group may be committed on a replica that is not here.
+	passedOver := func(o *member) bool {
+		t := o.found.LastTerm()
+		return t.Start == m.tail.Committed && t != m.found.LastTerm() && !o.found.Alone() &&
+			o.found.Settled != m.found.Settled && descends(o.found.Roster, m.found.Roster)
 	}
-	return []int64{m.tail.Committed, acknowledged, m.tail.End}
+	var standing int64
+	if slices.ContainsFunc(rec.members, passedOver) {
+		standing = -1
+	} else if m.tail.End > m.tail.Committed && m.found.LastTerm().Start < m.tail.Committed {
+		standing = 1
+	}
+	return []int64{m.tail.Committed, standing, m.tail.End}
 }
 
 // choose works out the log and its replicas, and returns the member that has its end.
 func (rec *recovery) choose() (lead *member, err error) {
-	lead = slices.MaxFunc(rec.members, func(a, b *member) int { return slices.Compare(a.rank(), b.rank()) })
+	lead = slices.MaxFunc(rec.members, func(a, b *member) int { return slices.Compare(rec.rank(a), rec.rank(b)) })
 	log := &rec.log
 	if *log = logfile.NewState(); !lead.header.Blank() {
 		*log = lead.found
@@ -163,6 +172,10 @@ func (rec *recovery) choose() (lead *member, err error) {
 	}
 	log.Roster = rec.change.found
 	for _, m := range rec.members {
+		if rec.unaccountable(m, lead) {
+			return nil, failure(ErrMismatch, "%s may have been appended to apart from %s, which no longer has the records to compare; "+
+				"save what you need of it, and put a new file in its place", m.name(), lead.name())
+		}
 		s := rec.stateFor(m)
 		if live := log.Horizon - log.Head; live > s.Capacity {
 			return nil, m.blame(failure(ErrNoSpace, "it has room for %d bytes of records, and the log keeps %d; put a larger, new file in its place", s.Capacity, live))
@@ -173,6 +186,15 @@ func (rec *recovery) choose() (lead *member, err error) {
 		}
 	}
 	return lead, nil
+}
+
+// unaccountable reports whether nothing shows that a member's records were the log's: not its last writer, nor its last record, nor its set.
+func (rec *recovery) unaccountable(m, lead *member) bool {
+	if _, known := rec.log.WriterAt(m.tail.Committed - 1); known || m == lead || m.tail.Committed <= logfile.Origin || m.tail.Committed > rec.log.Head {
+		return false
+	}
+	copied := slices.ContainsFunc(rec.members, func(o *member) bool { return o != m && o.found.Self == m.found.Self })
+	return copied || !descends(lead.found.Roster, m.found.Roster)
 }
 
 // decide works out the log, and how much of it each member may have.
@@ -186,12 +208,6 @@ func (rec *recovery) decide() error {
 		if m.header.Blank() {
 			m.behind = log.Horizon > logfile.Origin
 			continue
-		}
-		// Neither its last writer nor its last record can be compared with the log's any more.
-		_, known := log.WriterAt(m.tail.Committed - 1)
-		if !known && m.tail.Committed > logfile.Origin && m.tail.Committed <= log.Head && !descends(lead.found.Roster, m.found.Roster) {
-			return failure(ErrMismatch, "%s may have been appended to apart from %s, which no longer has the records to compare; "+
-				"save what you need of it, and put a new file in its place", m.name(), lead.name())
 		}
 		m.keep = max(m.tail.Committed, min(m.tail.Debris, rec.endOfTerm(m.found.Terms)))
 		m.behind = m.found.Filling || min(m.tail.End, m.keep) < log.Committed

@@ -90,7 +90,7 @@ func TestLogLimitsItsReplicas(t *testing.T) {
 }
 
 // Writers try any of seven disks, and most crash as they change the set. None gives up a replica,
-// so whoever gets the log open has every acknowledged record.
+// so whoever gets the log open has every record that was acknowledged, or given to a follower.
 func TestLogSetChangesSurviveCrashes(t *testing.T) {
 	opened, missing := 0, 0
 	for seed := *simFirst; seed < *simFirst+uint64(10**simSeeds); seed++ {
@@ -127,6 +127,9 @@ func TestLogSetChangesSurviveCrashes(t *testing.T) {
 			}
 			for _, d := range given {
 				d.cut(rng)
+				if final := d.followed(t); len(final) > len(acked) {
+					acked = final
+				}
 			}
 		}
 		for _, d := range disks {
@@ -138,4 +141,52 @@ func TestLogSetChangesSurviveCrashes(t *testing.T) {
 	if t.Logf("%d opened, %d refused", opened, missing); opened == 0 || missing == 0 {
 		t.Fail()
 	}
+}
+
+// followed returns what a follower of the disk would be given.
+func (d *simDisk) followed(t *testing.T) []Record {
+	d.budget = -1
+	s, err := takeSnapshot(t.Context(), d, false, func(int64, int64) error { return nil })
+	check(t, err)
+	if s.Filling {
+		return nil
+	}
+	all, err := d.records(0)
+	check(t, err)
+	return slices.DeleteFunc(all, func(r Record) bool { return r.Pos >= s.finalEnd() })
+}
+
+// A tail that one writer left on a replica does not displace the first group of the next, which has been followed.
+func TestLogDropsATailThatWasPassedOver(t *testing.T) {
+	disks := newSimDisks(4, 1<<16)
+	a, b, c := disks[0], disks[1], disks[2]
+	l := logOpen(t, disks...)
+	logAppend(t, l, "one")
+	a.budget, b.budget, c.budget = 0, 0, 0
+	_, _ = l.Append(t.Context(), []byte("left on the last disk"))
+	a.budget, b.budget, c.budget = -1, -1, -1
+	l = logOpen(t, a, b, c)
+	b.budget, c.budget = 4, 4
+	_, _ = l.Append(t.Context(), []byte("first"))
+	want := a.followed(t)
+	if b.budget, c.budget = -1, -1; len(want) != 2 || len(b.followed(t)) != 1 {
+		t.Fatal("the writer did not stop between the headers")
+	}
+	logOpen(t, disks[1:]...)
+	logOpen(t, disks...)
+	logHolds(t, want, disks...)
+}
+
+func TestLogKeepsACopyThatWentItsOwnWay(t *testing.T) {
+	disks := newSimDisks(1, 1<<16)
+	logWrite(t, disks, "shared")
+	twin := disks[0].clone()
+	logWrite(t, []*simDisk{twin}, "only here")
+	var l *Log
+	for range logfile.MaxTerms + 2 {
+		l = logOpen(t, disks...)
+		check(t, l.Trim(t.Context(), logAppend(t, l, "gone")[0].End()))
+	}
+	_ = logRefused(t, ErrMismatch, disks[0], twin)
+	logAppend(t, l, "not fenced")
 }

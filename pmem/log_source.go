@@ -148,7 +148,7 @@ func (s fileSource) committedEnd(ctx context.Context, pos int64, live bool) (h *
 		return nil, 0, fmt.Errorf("the log no longer reaches position %d", pos)
 	case h.Blank() || h.Filling:
 		return h, pos, nil
-	case live || end > pos || !h.Alone():
+	case live || end > pos || !h.KeepsTail():
 		return h, end, nil
 	}
 	// Its writer may have died before it could send the last mark.

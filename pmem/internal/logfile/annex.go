@@ -29,10 +29,14 @@ type Member struct {
 	Name string // its address then
 }
 
-// Alone reports whether no other replica is known, so that what is durable in this one stays.
+// Alone reports whether this is the log's only replica. Version 1 does not say.
 func (r *Roster) Alone() bool {
-	return !slices.ContainsFunc(r.Sets, func(s Set) bool { return len(s.Members) != 1 || s.Members[0].ID != r.Self })
+	return len(r.Sets) > 0 && !slices.ContainsFunc(r.Sets, func(s Set) bool { return len(s.Members) != 1 || s.Members[0].ID != r.Self })
 }
+
+// KeepsTail reports whether whole appends past Committed are sure to stay: no other replica
+// can lack them, and they are not a writer's first group.
+func (s *State) KeepsTail() bool { return s.Alone() && s.LastTerm().Start < s.Committed }
 
 // appendAnnex encodes the parts of a state that version 1 lacks.
 func (s *State) appendAnnex(b []byte) []byte {

@@ -91,6 +91,14 @@ func (s *State) WriterAt(pos int64) (writer uint64, known bool) {
 	return 0, false
 }
 
+// LastTerm returns the latest writer's term, or a zero one.
+func (s *State) LastTerm() Term {
+	if len(s.Terms) == 0 {
+		return Term{}
+	}
+	return s.Terms[len(s.Terms)-1]
+}
+
 // WithTerm returns the terms that follow when t begins. It does not change s.
 func (s *State) WithTerm(t Term) []Term {
 	return append(slices.Clone(s.Terms[max(0, len(s.Terms)+1-MaxTerms):]), t)

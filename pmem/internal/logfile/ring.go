@@ -6,7 +6,7 @@ import (
 )
 
 // maxRuns is the most pieces that a ring can have in its file.
-const maxRuns = 12
+const maxRuns = 28
 
 // A Ring says where a replica's file keeps each position.
 type Ring struct {

@@ -60,7 +60,7 @@ var bugs = []bug{
 	{"missed-not-carried", "frames/session.go", // a replaced frame takes its count of losses with it
 		"b.missed += old.missed + 1", "b.missed++"},
 	{"flush-answered-early", "internal/memory/syncer.go", // a flush is answered before its sync
-		"\t\t\tif err := s.persist(ranges); err != nil {", "\t\t\tanswer(batch, v)\n\t\t\terr := s.persist(ranges)\n\t\t\tif batch = batch[:0]; err != nil {"},
+		"\t\t\tif err := s.persist(ranges); err != nil {", "\t\t\tanswer(batch, v, nil)\n\t\t\terr := s.persist(ranges)\n\t\t\tif batch = batch[:0]; err != nil {"},
 	{"old-writer-not-fenced", "pmem/claim.go", // a claim leaves the last claimant connected
 		"if old := cl.holder; old != nil {", "if old := cl.holder; old != nil && old.Context().Err() != nil {"},
 }

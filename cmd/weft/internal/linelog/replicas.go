@@ -61,7 +61,7 @@ func (rs *Replicas) Trim(ctx context.Context, before int64) error {
 
 // checkTrim looks as a reader, so that a trim that is refused, or has nothing to do, costs the writer nothing.
 func (rs *Replicas) checkTrim(ctx context.Context, before int64) (needed bool, refusal error) {
-	trimmed := false
+	trimmed, longest := false, int64(0)
 	for _, r := range rs.remotes {
 		info, err := r.LogInfo(ctx)
 		if err != nil {
@@ -76,7 +76,9 @@ func (rs *Replicas) checkTrim(ctx context.Context, before int64) (needed bool, r
 		if !errors.Is(err, weft.ErrRange) {
 			return true, nil // OpenLog deals with damage
 		}
-		refusal = err
+		if info.End > longest {
+			refusal, longest = err, info.End
+		}
 	}
 	if trimmed { // and those that refuse it are behind
 		return refusal != nil, nil
