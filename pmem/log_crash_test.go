@@ -236,7 +236,10 @@ func simHistory(seed uint64, noSync bool) (crashes int, err error) {
 	all := slices.Repeat([]bool{true}, 1+rng.IntN(3))
 	size, uneven := logfile.MinSize+rng.IntN(4000), rng.IntN(4) == 0
 	// A disk that is smaller than the others may be unable to rejoin them.
-	wrong := func(err error) bool { return err != nil && (!uneven || !errors.Is(err, ErrNoSpace)) }
+	wrong := func(err error) bool {
+		smaller := slices.ContainsFunc(w.disks, func(d *simDisk) bool { return d.Size() != w.disks[0].Size() })
+		return err != nil && (!smaller || !errors.Is(err, ErrNoSpace))
+	}
 	for i := range all {
 		if uneven {
 			size = logfile.MinSize + rng.IntN(4000)
