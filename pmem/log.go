@@ -130,7 +130,7 @@ func (l *Log) enqueue(ctx context.Context, recs [][]byte) (_ *group, end int64, 
 		if l.pending == nil || len(l.pending.buf) < fullGroup {
 			break
 		}
-		taken := l.pending.whenTaken()
+		taken := l.pending.taken.next()
 		l.mu.Unlock()
 		select {
 		case <-taken:

@@ -25,7 +25,7 @@ type group struct {
 	start   int64
 	buf     []byte
 	appends int
-	taken   chan struct{} // closed when it stops being pending; made on demand
+	taken   event         // it has stopped being pending
 	done    chan struct{} // closed once err is set
 	err     error
 }
@@ -40,13 +40,6 @@ func (g *group) add(salt, writer uint64, size int64, recs [][]byte) {
 }
 
 func (g *group) end() int64 { return g.start + int64(len(g.buf)) }
-
-func (g *group) whenTaken() <-chan struct{} {
-	if g.taken == nil {
-		g.taken = make(chan struct{})
-	}
-	return g.taken
-}
 
 // wait reports whether the group is done, and false if ctx ends first.
 func (g *group) wait(ctx context.Context) bool {
@@ -140,8 +133,8 @@ func (l *Log) take() *group {
 
 func (l *Log) takeLocked() (g *group) {
 	g, l.pending = l.pending, nil
-	if l.committing = g != nil; g != nil && g.taken != nil {
-		close(g.taken)
+	if l.committing = g != nil; g != nil {
+		g.taken.signal()
 	}
 	return g
 }

@@ -209,7 +209,7 @@ func (rec *recovery) decide() error {
 			m.behind = log.Horizon > logfile.Origin
 			continue
 		}
-		m.keep = max(m.tail.Committed, min(m.tail.Debris, rec.endOfTerm(m.found.Terms)))
+		m.keep = max(m.tail.Committed, min(m.tail.Debris, rec.endOfTerm(m.found.LastTerm())))
 		m.behind = m.found.Filling || min(m.tail.End, m.keep) < log.Committed
 	}
 	if !slices.ContainsFunc(rec.members, func(m *member) bool { return !m.behind }) {
@@ -225,12 +225,9 @@ func divergence(a, b *member) error {
 		"save what you need of one, and put a new file in its place", a.name(), b.name())
 }
 
-// endOfTerm returns where the log stops having records by the last of these writers.
-func (rec *recovery) endOfTerm(terms []logfile.Term) int64 {
-	if len(terms) == 0 {
-		return 0
-	}
-	switch i := slices.Index(rec.log.Terms, terms[len(terms)-1]); {
+// endOfTerm returns where the log stops having records of a term.
+func (rec *recovery) endOfTerm(t logfile.Term) int64 {
+	switch i := slices.Index(rec.log.Terms, t); {
 	case i < 0:
 		return 0
 	case i+1 < len(rec.log.Terms):

@@ -60,8 +60,8 @@ func checkReplica(r *Remote, others []*Remote) error {
 type tenancy struct {
 	mu      sync.Mutex
 	holder  *remoteStore
-	writing bool          // a batch is under way, perhaps an earlier holder's
-	idle    chan struct{} // closed when it ends; made on demand
+	writing bool  // a batch is under way, perhaps an earlier holder's
+	idle    event // it has ended
 }
 
 var errSuperseded = failure(ErrFenced, "fenced: the log has been opened again on this connection; use the later Log")
@@ -80,10 +80,10 @@ func (s *remoteStore) claim(ctx context.Context) error {
 	}
 	t := &s.tenancy
 	t.mu.Lock()
-	if t.holder = s; t.writing && t.idle == nil {
-		t.idle = make(chan struct{})
+	var idle <-chan struct{}
+	if t.holder = s; t.writing {
+		idle = t.idle.next()
 	}
-	idle := t.idle
 	t.mu.Unlock()
 	if idle == nil {
 		return nil
@@ -162,9 +162,7 @@ func (s *remoteStore) wait(ctx context.Context) error {
 	t := &s.tenancy
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.writing = false; t.idle != nil {
-		close(t.idle)
-		t.idle = nil
-	}
+	t.writing = false
+	t.idle.signal()
 	return err
 }

@@ -107,7 +107,7 @@ func (s fileSource) awaitEnd(ctx context.Context, pos int64) (h *logfile.Header,
 	}
 	for {
 		changed := s.f.marks.watch()
-		if h, end, err = s.committedEnd(ctx, pos, s.f.marks.live()); err != nil || end > pos {
+		if h, end, err = s.committedEnd(ctx, pos); err != nil || end > pos {
 			return h, end, err
 		}
 		if err := s.checkInPlace(); err != nil {
@@ -135,10 +135,11 @@ func (s fileSource) checkInPlace() error {
 }
 
 // committedEnd finds how far the log can no longer change, given that it is known up to pos.
-func (s fileSource) committedEnd(ctx context.Context, pos int64, live bool) (h *logfile.Header, end int64, err error) {
+func (s fileSource) committedEnd(ctx context.Context, pos int64) (h *logfile.Header, end int64, err error) {
 	if h, end = s.f.marks.current(); h != nil && end >= pos {
 		return h, end, nil
 	}
+	live := s.f.marks.live()
 	if h, err = steadily(ctx, s, logfile.PeekHeader); err != nil {
 		return nil, 0, err
 	}

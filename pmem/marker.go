@@ -53,14 +53,13 @@ func (s *remoteStore) mark(ctx context.Context, mark logfile.Mark) {
 	switch wait := markEvery - now.Sub(m.sent); {
 	case wait <= 0 || now.Sub(m.followed) <= followedFor || mark == logfile.Mark{}:
 		s.sendMark(ctx)
-	case m.owed != nil:
-		m.owed = s
+		return
 	case m.timer == nil:
-		m.owed, m.timer = s, time.AfterFunc(wait, func() { s.sendOwed(context.Background()) })
-	default:
-		m.owed = s
+		m.timer = time.AfterFunc(wait, func() { s.sendOwed(context.Background()) })
+	case m.owed == nil:
 		m.timer.Reset(wait)
 	}
+	m.owed = s
 }
 
 // sendOwed sends the mark that has been held back, if there is one.

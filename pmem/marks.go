@@ -9,23 +9,6 @@ import (
 	"github.com/weft/weft/pmem/internal/logfile"
 )
 
-// An event wakes those who wait for it, and costs nothing while nobody does. Its user has a lock.
-type event struct{ c chan struct{} }
-
-func (e *event) next() <-chan struct{} {
-	if e.c == nil {
-		e.c = make(chan struct{})
-	}
-	return e.c
-}
-
-func (e *event) signal() {
-	if e.c != nil {
-		close(e.c)
-		e.c = nil
-	}
-}
-
 // marks is a file's side of the marks that the writer of its log sends.
 type marks struct {
 	mu      sync.Mutex
