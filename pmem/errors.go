@@ -21,6 +21,7 @@ var (
 	errFileClosed = failure(net.ErrClosed, "the file is closed")
 	errReadOnly   = failure(weft.ErrAccess, "the file is mapped read-only; use Map")
 	errFault      = errors.New("the file has been shortened, or its disk is full or broken; mend that, and map it again")
+	errCannotSync = errors.New("its last records may not be durable, and syncing them takes the right to write the file; read them from its server")
 	errVolatile   = failure(errors.ErrUnsupported, "the memory is volatile; use a file on a disk or on persistent memory")
 )
 

@@ -42,7 +42,7 @@ type File struct {
 	kind     Kind
 	readOnly bool
 	data     []byte
-	sync     func(off, n int64) error // persists a range that is valid and not empty
+	sync     func(off, n int64) error // persists a range that is valid and not empty; nil if this reader may not
 	release  func() error             // unmaps and unlocks
 	anchor   *anchor                  // nil unless it is a regular file
 
@@ -149,6 +149,8 @@ func (f *File) settle(off, n int64) error {
 	switch {
 	case f.kind == Volatile:
 		return nil
+	case f.sync == nil:
+		return errCannotSync
 	case f.kind.dax() && n > 0: // it costs by the byte, so sharing would not pay
 		return f.fail(f.syncAndCheck(off, n))
 	}

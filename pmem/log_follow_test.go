@@ -315,3 +315,19 @@ func TestVersion1KeepsNoTail(t *testing.T) {
 		t.Error("it counts as alone")
 	}
 }
+
+// On Windows a reader with no right to write cannot sync.
+func TestReaderThatCannotSync(t *testing.T) {
+	d := newSimDisk("A", 1<<16)
+	d.marks = false
+	recs := logAppend(t, logOpen(t, d), "confirmed", "not yet")
+	f := disk(t, d.Size(), logNoSync)
+	copy(f.data, d.durable)
+	f.sync = nil
+	got, err := logCollect(f.Records(t.Context(), 0))
+	refused(t, err, errCannotSync)
+	check(t, logDiff(got, recs[:1]))
+	tl := logFollow(t, f, 0)
+	tl.expect(t, recs[0])
+	tl.expectNothing(t)
+}

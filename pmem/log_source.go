@@ -149,7 +149,7 @@ func (s fileSource) committedEnd(ctx context.Context, pos int64) (h *logfile.Hea
 		return nil, 0, fmt.Errorf("the log no longer reaches position %d", pos)
 	case h.Blank() || h.Filling:
 		return h, pos, nil
-	case live || end > pos || !h.KeepsTail():
+	case live || end > pos || s.f.sync == nil || !h.KeepsTail():
 		return h, end, nil
 	}
 	// Its writer may have died before it could send the last mark.

@@ -17,7 +17,7 @@ import (
 type mapping struct {
 	kind  Kind
 	data  []byte
-	sync  func(off, n int64) error
+	sync  func(off, n int64) error // nil if this reader may not
 	unmap func() error
 }
 

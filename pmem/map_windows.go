@@ -104,9 +104,12 @@ func mapFile(h *os.File, size int, writable bool) (mapping, error) {
 		if err := despiteLocks(func() error { return windows.FlushViewOfFile(addr+uintptr(off), uintptr(n)) }); err != nil {
 			return os.NewSyscallError("FlushViewOfFile", err)
 		} else if !writable {
-			return flushByName(h.Name())
+			return withWriteRight(h.Name(), (*os.File).Sync)
 		}
 		return os.NewSyscallError("FlushFileBuffers", windows.FlushFileBuffers(file))
+	}
+	if !writable && errors.Is(withWriteRight(h.Name(), func(*os.File) error { return nil }), fs.ErrPermission) {
+		m.sync = nil
 	}
 	return m, err
 }
@@ -124,13 +127,15 @@ func despiteLocks(flush func() error) error {
 	}
 }
 
-// flushByName flushes a file that is open for reading, which takes the right to write it.
-func flushByName(path string) error {
+// withWriteRight opens a file for writing, which a flush needs even if it is a reader's.
+func withWriteRight(path string, f func(*os.File) error) error {
 	h, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if err != nil {
-		return nil //nolint:nilerr // the pages have gone to the drive, and a mere reader can do no more
+	if errors.Is(err, windows.ERROR_WRITE_PROTECT) { // such a disk has nothing to flush
+		return nil
+	} else if err != nil {
+		return withoutPath(err)
 	}
-	return errors.Join(withoutPath(h.Sync()), h.Close())
+	return errors.Join(withoutPath(f(h)), h.Close())
 }
 
 // Windows has no attribute that outlasts a file's being overwritten.
