@@ -4,24 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"time"
 
 	"github.com/weft/weft"
 )
-
-// maxStreams is how many senders a receiver remembers, beyond those whose frames
-// wait for Recv. One that it has forgotten resumes from what it knows itself.
-const maxStreams = 16
-
-// A stream is what a receiver knows of one Sender, across its connections.
-type stream struct {
-	id, attempt uint64
-	lossless    bool
-	ended       bool
-	next        uint64 // every frame below it has arrived or is lost
-	position
-}
 
 var errReplaced = errors.New("the sender has dialled again")
 
@@ -32,7 +20,7 @@ func (r *Receiver) accept() {
 		var st *stream
 		conn, err := r.listener.AcceptFunc(r.ctx, func(info weft.ConnInfo) (reply []byte, err error) {
 			var w welcome
-			if st, w, err = r.admit(info.PeerData); err == nil {
+			if st, w, err = r.admit(info); err == nil {
 				return w.marshal(), nil
 			}
 			if warned.IsZero() || time.Since(warned) > remindEvery {
@@ -50,19 +38,26 @@ func (r *Receiver) accept() {
 }
 
 // admit decides on a sender. If it agrees, no other connection is left.
-func (r *Receiver) admit(data []byte) (*stream, welcome, error) {
-	h, err := parseHello(data)
+func (r *Receiver) admit(info weft.ConnInfo) (*stream, welcome, error) {
+	h, err := parseHello(info.PeerData)
+	if errors.Is(err, errNotFrames) {
+		err = errors.New("this is a frames receiver, such as weft frames recv; check the address")
+	}
 	if err != nil {
 		return nil, welcome{}, err
 	}
-	lossless, limit := h.flags&flagLossless != 0, uint64(cmp.Or(r.cfg.MaxSize, maxAdopted))
+	st := &stream{id: h.stream, lossless: h.flags&flagLossless != 0}
+	st.Stream = Stream{Name: h.name, Lossless: st.lossless, VariableSize: h.flags&flagVariable != 0, From: info.RemoteAddr}
+	limit := uint64(cmp.Or(r.cfg.MaxSize, maxAdopted))
 	switch {
-	case r.cfg.Lossless && !lossless:
-		err = errors.New("the receiver takes only lossless streams; make the sender lossless too")
+	case r.cfg.Name != "" && h.name != r.cfg.Name:
+		err = fmt.Errorf("the receiver takes only the stream %q, and the sender's Config.Name is %q", r.cfg.Name, h.name)
+	case r.cfg.Lossless && !st.lossless:
+		err = errors.New("the receiver takes only lossless streams; set the sender's Config.Lossless")
 	case h.size > limit && h.flags&flagFlexible == 0:
-		err = fmt.Errorf("the receiver takes frames of up to %d bytes, and the sender's may have %d; raise the receiver's maximum size", limit, h.size)
+		err = fmt.Errorf("the receiver takes frames of up to %d bytes, and the sender's may have %d; raise the receiver's Config.MaxSize", limit, h.size)
 	default:
-		if err = r.displace(h); err == nil {
+		if err = r.displace(st, h.attempt); err == nil {
 			err = r.makeRoom(int(min(h.size, limit)))
 		}
 	}
@@ -72,12 +67,13 @@ func (r *Receiver) admit(data []byte) (*stream, welcome, error) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	st := r.remember(h.stream, lossless)
-	if st.attempt = h.attempt; h.settled > st.settled {
-		st.position, st.next = h.position, max(st.next, h.settled)
-	}
+	st = r.remember(st)
+	st.attempt = h.attempt
+	st.catchUp(h.position)
 	r.admitted, r.untold = st, nil
-	r.eof = r.eof && st.ended // before the sender's Dial returns
+	if !st.ended && errors.Is(r.end, io.EOF) {
+		r.end = nil // before the sender's Dial returns
+	}
 	w := welcome{size: uint64(r.pool.size), slots: uint64(len(r.pool.slots)), next: st.next, position: st.position, region: r.pool.region.Remote()}
 	if r.cfg.OnLatency != nil {
 		w.flags |= flagLatency
@@ -86,25 +82,68 @@ func (r *Receiver) admit(data []byte) (*stream, welcome, error) {
 }
 
 // displace ends the current connection if it is an earlier one of the same sender,
-// which may know of a failure first. On return none of its writes can land.
-func (r *Receiver) displace(h hello) error {
+// which may know of a failure first, or is finished. On return none of its writes can land.
+func (r *Receiver) displace(st *stream, attempt uint64) error {
 	r.mu.Lock()
-	old := r.session
-	stale := slices.ContainsFunc(r.streams, func(st *stream) bool { return st.id == h.stream && st.attempt > h.attempt })
-	taken := old != nil && old.stream.id != h.stream && !old.stream.ended
+	old, why := r.session, r.obstacle(st, attempt)
+	spent := old != nil && (old.stream.id == st.id || r.finished(old.stream))
 	r.mu.Unlock()
 	switch {
-	case stale:
-		return errors.New(busyText + "this sender has dialled since")
+	case why != "":
+		return errors.New(busyText + why)
 	case old == nil:
 		return nil
-	case taken && old.conn.Context().Err() == nil:
-		return errors.New(busyText + "another sender is connected")
-	case !taken:
+	case spent:
 		old.fail(errReplaced)
 	}
 	<-old.done
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if why = r.obstacle(st, attempt); why != "" { // it may have had last words
+		return errors.New(busyText + why)
+	}
 	return nil
+}
+
+// obstacle says why a sender must wait, if it must.
+func (r *Receiver) obstacle(st *stream, attempt uint64) string {
+	if slices.ContainsFunc(r.streams, func(known *stream) bool { return known.id == st.id && known.attempt > attempt }) {
+		return "this sender has dialled since"
+	}
+	if len(r.streams) == 0 {
+		return ""
+	}
+	switch last, s := r.streams[len(r.streams)-1], r.session; {
+	case last.id == st.id:
+	case s != nil && !r.finished(s.stream) && s.conn.Context().Err() == nil:
+		if r.cfg.Exclusive && last.resembles(st) && !slices.Contains(r.rivals, st.id) {
+			s.probe(st.id)
+		}
+		return "another sender is connected, " + last.String()
+	case errors.Is(r.end, ErrPeerFailed), r.cfg.Exclusive && (r.end != nil || r.paused):
+		return "the receiver has yet to finish the last sender's stream"
+	case r.cfg.Exclusive && r.begun && (!last.resembles(st) || slices.Contains(r.rivals, st.id)):
+		return "the receiver waits for the sender that it has lost, " + last.String() + ", or for a restart of it"
+	}
+	return ""
+}
+
+// probe finds out whether a sender that has just dialled is a rival of the connected one.
+// It is if that still answers. If not, it may be its restart.
+func (s *session) probe(id uint64) {
+	if !s.probing.CompareAndSwap(false, true) {
+		return
+	}
+	r := s.r
+	r.running.Go(func() {
+		defer s.probing.Store(false)
+		nothing := message{kind: kindFree}
+		if _, err := s.conn.Do(s.ctx, weft.Op{Kind: weft.OpSend, Buf: nothing.put(new([messageSize]byte)), Level: weft.Delivered}); err == nil {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.rivals = append(r.rivals[max(0, len(r.rivals)-maxStreams+1):], id)
+		}
+	})
 }
 
 // makeRoom sees to it that the slots hold size bytes. There is no connection.
@@ -130,29 +169,4 @@ func (r *Receiver) makeRoom(size int) error {
 		old.free()
 	}
 	return nil
-}
-
-// remember finds or makes a stream, and puts it last among the known ones.
-func (r *Receiver) remember(id uint64, lossless bool) *stream {
-	st := &stream{id: id, lossless: lossless}
-	if i := slices.IndexFunc(r.streams, func(known *stream) bool { return known.id == id }); i >= 0 {
-		st = r.streams[i]
-		r.streams = slices.Delete(r.streams, i, i+1)
-	}
-	excess := len(r.streams) + 1 - maxStreams
-	r.streams = append(slices.DeleteFunc(r.streams, func(known *stream) bool {
-		excess--
-		return excess >= 0 && r.waiting(known) == 0
-	}), st)
-	return st
-}
-
-// waiting counts the frames of a stream that wait for Recv.
-func (r *Receiver) waiting(st *stream) (n uint64) {
-	for _, b := range r.ready {
-		if b.stream == st && b.seq >= st.settled {
-			n++
-		}
-	}
-	return n
 }

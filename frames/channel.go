@@ -16,6 +16,7 @@ const outboxSize = 4 * maxSlots
 type channel struct {
 	conn *weft.Conn
 	in   [maxMessage]byte
+	rest []byte // of in, behind the last message's words
 
 	// ctx ends when this side gives the connection up.
 	ctx  context.Context
@@ -43,6 +44,7 @@ func (c *channel) read() (message, error) {
 	n, err := c.conn.Recv(c.ctx, c.in[:])
 	switch {
 	case err == nil:
+		c.rest = c.in[min(n, messageSize):n]
 		return parseMessage(c.in[:n])
 	case errors.Is(err, weft.ErrTruncated):
 		err = broken("it sent a message of %d bytes", n)
@@ -52,9 +54,12 @@ func (c *channel) read() (message, error) {
 	return message{}, err
 }
 
+// tail returns that of the last message, until the next read.
+func (c *channel) tail() ([]byte, error) { return parseTail(c.rest) }
+
 // tell sends m without waiting for the peer. If that fails, so will read. It may
 // wait while a frame is copied, so a Sender does not call it under its lock.
-func (c *channel) tell(m message) {
+func (c *channel) tell(m message, tail ...byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.unused) == 0 {
@@ -68,7 +73,7 @@ func (c *channel) tell(m message) {
 	}
 	last := len(c.unused) - 1
 	id := c.unused[last]
-	c.op[0] = weft.Op{Kind: weft.OpSend, Buf: m.put(&c.out[id]), ID: id}
+	c.op[0] = weft.Op{Kind: weft.OpSend, Buf: appendTail(m.put(&c.out[id]), tail), ID: id}
 	if _, err := c.conn.Post(c.cq, c.op[:]...); err != nil {
 		c.refused(err)
 		return

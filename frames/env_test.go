@@ -134,7 +134,7 @@ func (e *env) dial(addr string, cfg Config) *Sender {
 	s, err := Dial(e.ctx, e.open(), addr, &cfg)
 	e.check(err)
 	e.Cleanup(func() {
-		s.stop(errClosed)
+		s.abandon()
 		s.Close()
 	})
 	return s

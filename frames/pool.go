@@ -34,6 +34,8 @@ type slot struct {
 
 	// The frame in it:
 	header
+	meta   []byte
+	users  int     // on a sender: the queues that it is in, and the connections that are writing it
 	missed uint64  // on a receiver
 	stream *stream // on a receiver
 }
@@ -53,7 +55,7 @@ func newPool(d *weft.Domain, owner interface{ release(Frame) }, size, n int, acc
 		return nil, errDomainClosed
 	}
 	for i := range p.slots {
-		p.slots[i] = slot{pool: p, index: i, buf: mem[int64(i)*stride(size):][:size:size]}
+		p.slots[i] = slot{pool: p, index: i, buf: mem[int64(i)*stride(size):][:size:size], meta: make([]byte, 0, MaxMeta)}
 	}
 	return p, nil
 }
@@ -76,7 +78,7 @@ func (p *pool) free() {
 func (s *slot) lend(n int) Frame {
 	s.loan++
 	s.pool.lent++
-	return Frame{Data: s.buf[:n], slot: s, loan: s.loan}
+	return Frame{Data: s.buf[:n], Meta: s.meta, slot: s, loan: s.loan}
 }
 
 // onLoan reports whether f has yet to be given back.

@@ -3,7 +3,6 @@ package frames
 import (
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"slices"
 	"sync"
@@ -29,7 +28,11 @@ type Receiver struct {
 	ready   []*slot   // the frames that wait for Recv, oldest first
 	streams []*stream // the latest senders', oldest first
 	session *session  // nil between connections
-	eof     bool      // a stream has ended, and Recv has yet to say so
+	end     error     // how a stream has ended, if Recv has yet to say so
+	paused  bool      // Recv has said so, and has not been called since
+	begun   bool      // a frame has come since the last end
+	rivals  []uint64  // the senders that are known to have run beside the latest
+	failure error     // CloseWithError's
 	stats   Stats
 
 	// Between a welcome and its session: whose it is, and what Recv has to tell it.
@@ -66,7 +69,8 @@ func (r *Receiver) Addr() net.Addr { return r.listener.Addr() }
 //
 // Like a named pipe, Recv gives io.EOF when a sender has closed, its frames have
 // been taken and no other sender has come. It does so once, and the next call
-// waits for another sender.
+// waits for another sender. If the sender closed with an error, Recv gives
+// ErrPeerFailed in the same way, and no other sender is admitted before it has.
 func (r *Receiver) Recv(ctx context.Context) (Frame, error) {
 	for {
 		if err := ctx.Err(); err != nil {
@@ -87,12 +91,13 @@ func (r *Receiver) Recv(ctx context.Context) (Frame, error) {
 func (r *Receiver) tryRecv() (Frame, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
+	switch r.paused = false; {
 	case r.ctx.Err() != nil:
 		return Frame{}, context.Cause(r.ctx)
-	case len(r.ready) == 0 && r.eof:
-		r.eof = false
-		return Frame{}, io.EOF
+	case len(r.ready) == 0 && r.end != nil:
+		end := r.end
+		r.end, r.paused = nil, true
+		return Frame{}, end
 	case len(r.ready) == 0:
 		return Frame{}, nil
 	case r.ready[0].pool.gone():
@@ -101,21 +106,19 @@ func (r *Receiver) tryRecv() (Frame, error) {
 	b := r.ready[0]
 	r.ready = slices.Delete(r.ready, 0, 1)
 	f := b.lend(int(b.length))
-	f.Seq, f.Missed, f.Time = b.seq, b.missed, time.Unix(0, b.time)
-	r.stats.Delivered++
+	st := b.stream
+	f.Seq, f.Missed, f.Time, f.Stream = b.seq, b.missed, time.Unix(0, b.time), &st.Stream
 	r.stats.Dropped += b.missed
-	// The sender is told before the program is, so that a crash from here on does not
-	// make it count the frame as lost, or send it again.
-	if st := b.stream; b.seq >= st.settled {
-		st.position = position{b.seq + 1, st.delivered + 1}
-		switch m := (message{kindTaken, [5]uint64{b.seq, st.delivered, b.stamp}}); {
-		case r.session != nil && r.session.stream == st:
-			r.session.tell(m)
-		case r.admitted == st:
-			r.untold = append(r.untold, m)
-		}
+	if r.confirms(st) && b.seq >= st.settled {
+		f.receipt = receipt{r, st, b.seq}
+		st.unsettled = append(st.unsettled, taken{seq: b.seq, stamp: b.stamp})
+	} else {
+		// The sender is told before the program is, so that a crash from here on does not
+		// make it count the frame as lost, or send it again.
+		r.stats.Delivered++
+		r.settle(st, b.seq, b.stamp)
 	}
-	if len(r.ready) > 0 || r.eof {
+	if len(r.ready) > 0 || r.end != nil {
 		signal(r.arrived)
 	}
 	return f, nil
@@ -150,12 +153,20 @@ func (r *Receiver) Stats() Stats {
 	return st
 }
 
-// Close stops listening, and tells the sender exactly which frames Recv has
-// returned, so that the next receiver goes on from there. Those that are lent stay
-// valid until they are released.
-func (r *Receiver) Close() (err error) {
+// Close stops listening, and tells the sender exactly which frames were delivered,
+// so that the next receiver goes on from there. Those that are lent stay valid until
+// they are released.
+func (r *Receiver) Close() error { return r.CloseWithError(nil) }
+
+// CloseWithError is Close, and tells a sender that is connected why, in up to 200
+// bytes. A lossless one then fails with ErrPeerFailed. Any other logs the reason, and
+// goes on dialling. A nil cause is a plain Close.
+func (r *Receiver) CloseWithError(cause error) (err error) {
 	r.once.Do(func() {
 		r.mu.Lock()
+		if r.failure = cause; r.session != nil {
+			r.session.confess()
+		}
 		r.stop(errClosed)
 		r.mu.Unlock()
 		err = r.listener.Close()

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/weft/weft"
@@ -22,16 +23,16 @@ const (
 	remindEvery = 30 * time.Second
 )
 
-// run keeps the sender connected until it has failed or is closed. It calls tried
-// once the first attempt has had its result.
-func (s *Sender) run(tried func()) {
-	defer close(s.stopped)
+// run keeps the receiver connected until it has failed or the sender is closed.
+func (o *outlet) run() {
+	s, tried := o.s, sync.OnceFunc(func() { close(o.tried) })
+	defer close(o.stopped)
 	defer tried()
 	var warned time.Time
 	pause, suspect := minPause, false
 	for attempt := uint64(0); ; attempt++ {
 		closing := s.isClosing()
-		t, err := s.connect(attempt)
+		t, err := o.connect(attempt)
 		if err == nil {
 			tried()
 			began := time.Now()
@@ -41,38 +42,49 @@ func (s *Sender) run(tried func()) {
 			warned, suspect = time.Time{}, false
 		}
 		s.mu.Lock()
-		s.conn, s.stats.Connected = nil, false
-		if s.ctx.Err() == nil {
-			s.stats.Err = err
+		o.conn, o.stats.Connected = nil, false
+		if o.ctx.Err() == nil {
+			o.stats.Err = err
 		}
 		// With no frame owed, the end of the stream is worth one attempt, and none if
 		// the receiver has left of its own accord.
-		owed := s.cfg.Lossless && s.settled < s.sent
-		done := s.ended || s.closed && !owed && (closing && t == nil || errors.Is(s.stats.Err, io.EOF))
+		owed, left := o.Lossless && o.settled < s.sent, errors.Is(err, io.EOF) || errors.Is(err, ErrPeerFailed)
+		done := o.ended || s.closed && !owed && (closing && t == nil || left)
 		s.mu.Unlock()
 
-		switch fatal := errors.As(err, new(violation)); {
-		case done || s.ctx.Err() != nil:
+		refused := t == nil && permanent(err) && (o.vital() || errors.Is(err, net.ErrClosed))
+		switch {
+		case o.Lossless && errors.Is(err, ErrPeerFailed):
+			o.fail(err)
 			return
-		case fatal || t == nil && permanent(err) && suspect:
-			s.stop(fmt.Errorf("frames: cannot send to %s: %w", s.addr, err))
+		case done || o.ctx.Err() != nil:
 			return
-		case t == nil && permanent(err):
+		case o.vital() && errors.As(err, new(violation)), refused && suspect:
+			o.fail(err)
+			return
+		case refused:
 			// A receiver that is just closing rejects its clients too, but only once.
 			suspect = true
 			continue
 		}
 		suspect = false
 		if !errors.Is(err, io.EOF) && (warned.IsZero() || time.Since(warned) > remindEvery) {
-			s.cfg.Logger.Warn("frames: no receiver; dialling again", "addr", s.addr, "err", err)
+			s.cfg.Logger.Warn("frames: no receiver; dialling again", "addr", o.Addr, "err", err)
 			warned = time.Now()
 		}
 		tried()
-		if !s.sleep(pause, closing) {
+		if !o.sleep(pause, closing) {
 			return
 		}
 		pause = min(2*pause, maxPause)
 	}
+}
+
+// fail gives the receiver up, and fails the sender.
+func (o *outlet) fail(err error) {
+	err = fmt.Errorf("frames: cannot send to %s: %w", o.Addr, err)
+	o.stop(err)
+	o.s.stop(err)
 }
 
 func (s *Sender) isClosing() bool {
@@ -82,17 +94,17 @@ func (s *Sender) isClosing() bool {
 }
 
 // sleep reports whether to go on. The start of Close ends it early.
-func (s *Sender) sleep(d time.Duration, closing bool) bool {
-	early := s.closing
+func (o *outlet) sleep(d time.Duration, closing bool) bool {
+	early := o.s.closing
 	if closing {
 		early = nil
 	}
 	select {
 	case <-time.After(d):
 	case <-early:
-	case <-s.ctx.Done():
+	case <-o.ctx.Done():
 	}
-	return s.ctx.Err() == nil
+	return o.ctx.Err() == nil
 }
 
 // permanent reports whether a dial would only fail again as it just has.
@@ -114,50 +126,61 @@ func permanent(err error) bool {
 }
 
 // connect makes one attempt.
-func (s *Sender) connect(attempt uint64) (*transfer, error) {
+func (o *outlet) connect(attempt uint64) (*transfer, error) {
+	s := o.s
 	s.mu.Lock()
-	h := hello{size: uint64(s.pool.size), stream: s.stream, attempt: attempt, position: s.position}
+	h := hello{size: uint64(s.pool.size), stream: s.stream, attempt: attempt, position: o.position, name: s.cfg.Name}
 	s.mu.Unlock()
-	if s.cfg.Lossless {
+	if o.Lossless {
 		h.flags |= flagLossless
 	}
-	if s.cfg.MaxSize == 0 {
+	if s.flexible() {
 		h.flags |= flagFlexible
 	}
-	conn, err := s.domain.Dial(s.ctx, s.addr, &weft.ConnConfig{Data: h.marshal()})
+	if s.cfg.VariableSize {
+		h.flags |= flagVariable
+	}
+	conn, err := s.domain.Dial(o.ctx, o.Addr, &weft.ConnConfig{Data: h.marshal()})
 	if err != nil {
 		return nil, err
 	}
 	info := conn.Info()
 	w, err := parseWelcome(info.PeerData)
 	if err == nil {
-		err = s.resume(w, conn)
+		err = o.resume(w, conn)
 	}
 	if err != nil {
 		conn.Abort()
 		return nil, err
 	}
-	s.cfg.Logger.Debug("frames: connected", "addr", s.addr, "provider", info.Provider, "from", w.next)
-	return &transfer{s: s, channel: newChannel(s.ctx, s.domain, conn), welcome: w, next: w.next}, nil
+	s.cfg.Logger.Debug("frames: connected", "addr", o.Addr, "provider", info.Provider, "from", w.next)
+	return &transfer{o: o, channel: newChannel(o.ctx, s.domain, conn), welcome: w, next: w.next}, nil
 }
 
+// flexible reports whether the receiver may choose a smaller size. One of several may not.
+func (s *Sender) flexible() bool { return s.cfg.MaxSize == 0 && len(s.outlets) == 1 }
+
 // resume takes the stream up where a receiver says.
-func (s *Sender) resume(w welcome, conn *weft.Conn) error {
+func (o *outlet) resume(w welcome, conn *weft.Conn) error {
+	s := o.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	need := uint64(s.cfg.MaxSize)
-	for _, b := range s.queue {
+	need := uint64(s.pool.size)
+	if s.flexible() {
+		need = 0
+	}
+	for _, b := range o.queue {
 		need = max(need, b.length)
 	}
 	switch {
-	case w.next > s.unwritten || w.settled < s.settled || w.delivered < s.delivered:
-		return broken("it resumes at frame %d with %d settled, when %d were written and %d settled", w.next, w.settled, s.unwritten, s.settled)
+	case w.next > o.unwritten || w.settled < o.settled || w.delivered < o.delivered:
+		return broken("it resumes at frame %d with %d settled, when %d were written and %d settled", w.next, w.settled, o.unwritten, o.settled)
 	case need > w.size:
 		return fmt.Errorf("%w: the receiver takes frames of up to %d bytes, not %d; raise its Config.MaxSize", weft.ErrRejected, w.size, need)
 	}
 	s.limit = min(s.pool.size, int(w.size))
-	s.stats.Connects++
-	s.conn, s.stats.Connected, s.stats.Provider, s.stats.Err = conn, true, conn.Info().Provider, nil
-	s.advance(w.position)
+	o.stats.Connects++
+	o.conn, o.stats.Connected, o.stats.Provider, o.stats.Err = conn, true, conn.Info().Provider, nil
+	o.advance(w.position)
 	return nil
 }

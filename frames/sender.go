@@ -3,8 +3,10 @@ package frames
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -12,41 +14,37 @@ import (
 	"github.com/weft/weft"
 )
 
-// Sender sends frames to one address, and dials it again whenever it must.
+// Sender sends frames to one receiver or several, and dials each again whenever it must.
 type Sender struct {
-	domain *weft.Domain
-	addr   string
-	cfg    Config
-	stream uint64
-	clock  stopwatch // for stamps
+	domain  *weft.Domain
+	cfg     Config
+	stream  uint64
+	clock   stopwatch // for stamps
+	outlets []*outlet
 
 	ctx     context.Context // ends when the sender has failed or is closed
 	stop    context.CancelCauseFunc
-	stopped chan struct{} // closed when run has returned
 	freed   chan struct{} // signals Next
-	work    chan struct{} // signals the writer
-	moved   chan struct{} // signals Close
 	closing chan struct{} // closed when Close begins
 	once    sync.Once
 
-	mu    sync.Mutex
-	conn  *weft.Conn // nil between connections
-	pool  *pool
-	limit int     // the longest frame
-	free  []*slot // a stack, so that few buffers are ever touched
-	// queue holds, in order, the frames that a new connection would need: all that
-	// are not settled, or unless the stream is lossless the newest.
-	queue   []*slot
-	writing *slot // the connection has its buffer
+	mu      sync.Mutex
+	pool    *pool
+	limit   int     // the longest frame
+	free    []*slot // a stack, so that few buffers are ever touched
 	sent    uint64
-	position
-	unwritten uint64 // no frame from here on has been given to any connection
-	replaced  uint64 // frames that were dropped unwritten
-	waiting   uint64 // frames in the receiver's slots when it acknowledged the end
-	ended     bool   // it has
-	closed    bool
-	flushed   chan struct{} // if not nil, to be closed when Flush may return
-	stats     Stats
+	closed  bool
+	failure error         // CloseWithError's
+	flushed chan struct{} // if not nil, to be closed when Flush may return
+}
+
+// A Target is one receiver of a Sender.
+type Target struct {
+	Addr string // "host:port"
+	// Lossless and OnLatency are those of Config, for this receiver alone. Where they
+	// are zero, the Config's apply.
+	Lossless  bool
+	OnLatency func(seq uint64, latency time.Duration)
 }
 
 // Dial returns a sender to the receiver at addr, which is "host:port". It waits
@@ -55,51 +53,103 @@ type Sender struct {
 // That nobody listens yet is no error: the sender keeps dialling, now and after
 // any loss, and [Sender.Flush] waits for it. A failure that would only repeat is an
 // error, from Dial or else from every later call: weft.ErrAuth, weft.ErrRejected if
-// the two Configs conflict, or weft.ErrWire if the peer is no Receiver.
+// the two Configs conflict, weft.ErrWire if the peer is no Receiver, or ErrPeerFailed.
 func Dial(ctx context.Context, d *weft.Domain, addr string, cfg *Config) (*Sender, error) {
+	return DialAll(ctx, d, []Target{{Addr: addr}}, cfg)
+}
+
+// DialAll is Dial for up to 16 receivers, which all get every frame from one buffer.
+// The slowest lossless one sets the pace, and the failure of a lossless one fails the
+// sender. A newest-wins receiver beside others does neither: it is dialled again
+// whatever went wrong, and [Sender.StatsOf] says what did.
+func DialAll(ctx context.Context, d *weft.Domain, targets []Target, cfg *Config) (*Sender, error) {
 	c, err := cfg.checked()
 	if err != nil {
 		return nil, err
 	}
 	s := &Sender{
-		domain: d, addr: addr, cfg: c, stream: rand.Uint64(), clock: newStopwatch(), limit: cmp.Or(c.MaxSize, defaultSize),
-		stopped: make(chan struct{}), closing: make(chan struct{}),
-		freed: make(chan struct{}, 1), work: make(chan struct{}, 1), moved: make(chan struct{}, 1),
+		domain: d, cfg: c, stream: rand.Uint64(), clock: newStopwatch(), limit: cmp.Or(c.MaxSize, defaultSize),
+		closing: make(chan struct{}), freed: make(chan struct{}, 1),
+	}
+	if err := checkTargets(targets); err != nil {
+		return nil, err
 	}
 	n := c.Slots
-	if !c.Lossless {
-		n += 2 // one being written and the newest, so that Next finds Slots free
+	for _, t := range targets {
+		if !t.Lossless && !c.Lossless {
+			// The newest, and one being written to each, so that Next finds Slots free.
+			n = max(n, c.Slots+1) + 1
+		}
 	}
 	if s.pool, err = newPool(d, s, s.limit, n, weft.Local); err != nil {
-		return nil, fmt.Errorf("frames: dial %s: %w", addr, err)
+		return nil, fmt.Errorf("frames: dial %s: %w", targets[0].Addr, err)
 	}
-	s.queue = make([]*slot, 0, n)
 	for i := range s.pool.slots {
 		s.free = append(s.free, &s.pool.slots[i])
 	}
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
-	tried := make(chan struct{})
-	go s.run(sync.OnceFunc(func() { close(tried) }))
-	select {
-	case <-tried:
-	case <-time.After(firstWait):
-	case <-ctx.Done():
-		s.stop(fmt.Errorf("frames: dial %s: %w", addr, ctx.Err()))
+	for _, t := range targets {
+		s.outlets = append(s.outlets, newOutlet(s, t))
 	}
-	if s.ctx.Err() != nil {
-		<-s.stopped
+	if err := s.start(ctx); err != nil {
+		s.abandon()
 		s.pool.free()
-		return nil, context.Cause(s.ctx)
+		return nil, err
 	}
 	return s, nil
+}
+
+func checkTargets(targets []Target) error {
+	if len(targets) == 0 || len(targets) > maxTargets {
+		return fmt.Errorf("frames: dial: %d receivers: %w; give from 1 to %d", len(targets), weft.ErrRange, maxTargets)
+	}
+	for i, t := range targets {
+		if _, _, err := net.SplitHostPort(t.Addr); err != nil {
+			return fmt.Errorf("frames: dial: %w", err)
+		}
+		if slices.ContainsFunc(targets[:i], func(earlier Target) bool { return earlier.Addr == t.Addr }) {
+			return fmt.Errorf("frames: dial: the receiver %s is given twice", t.Addr)
+		}
+	}
+	return nil
+}
+
+// start waits for the first attempt at each receiver.
+func (s *Sender) start(ctx context.Context) error {
+	began := time.Now()
+	for _, o := range s.outlets {
+		go o.run()
+	}
+	for _, o := range s.outlets {
+		wait := firstWait
+		if !o.vital() {
+			wait = maxPause
+		}
+		select {
+		case <-o.tried:
+		case <-time.After(wait - time.Since(began)):
+		case <-ctx.Done():
+			return fmt.Errorf("frames: dial %s: %w", o.Addr, ctx.Err())
+		}
+	}
+	return context.Cause(s.ctx)
+}
+
+// abandon gives up every receiver at once.
+func (s *Sender) abandon() {
+	s.stop(errClosed)
+	for _, o := range s.outlets {
+		o.stop(errClosed)
+		<-o.stopped
+	}
 }
 
 // Next lends a registered buffer of MaxSize bytes, with arbitrary contents, until
 // Send or Release. Fill it, and shorten Data if the frame is smaller.
 //
-// A lossless sender waits here while Slots frames are lent or not yet taken by
-// Recv. Any other never waits, whatever the network and the receiver do, as long as
-// the caller holds fewer than Slots frames.
+// A sender with a lossless receiver waits here while Slots frames are lent or not yet
+// delivered to it. Any other never waits, whatever the network and the receivers do,
+// as long as the caller holds fewer than Slots frames.
 func (s *Sender) Next(ctx context.Context) (Frame, error) {
 	for {
 		if err := ctx.Err(); err != nil {
@@ -125,8 +175,13 @@ func (s *Sender) tryNext() (Frame, error) {
 		return Frame{}, err
 	}
 	seq, last := s.sent+uint64(s.pool.lent), len(s.free)-1
+	for _, o := range s.outlets {
+		if o.Lossless && seq-o.settled >= uint64(s.cfg.Slots) {
+			return Frame{}, nil
+		}
+	}
 	f := s.free[last].lend(s.limit)
-	f.Seq, s.free = seq, s.free[:last]
+	f.Seq, f.Meta, s.free = seq, f.Meta[:0], s.free[:last]
 	if last > 0 {
 		signal(s.freed)
 	}
@@ -150,7 +205,7 @@ func (s *Sender) unusable() error {
 // is copied there first.
 //
 // After an error the frame is still the caller's, to send again or release. One
-// that is longer than MaxSize gives weft.ErrRange.
+// that is longer than MaxSize, or has more than MaxMeta, gives weft.ErrRange.
 func (s *Sender) Send(f Frame) error {
 	b, stamp := f.slot, s.clock()
 	if b == nil || b.pool != s.pool {
@@ -175,15 +230,11 @@ func (s *Sender) Send(f Frame) error {
 	}
 	b.takeBack()
 	b.header = header{seq: s.sent, length: uint64(len(f.Data)), time: f.Time.UnixNano(), stamp: uint64(stamp)}
-	if !s.cfg.Lossless {
-		if len(s.queue) > 0 && s.queue[0].seq >= s.unwritten {
-			s.replaced++
-		}
-		s.dequeue(s.sent)
+	b.meta = append(b.meta[:0], f.Meta...)
+	for _, o := range s.outlets {
+		o.enqueue(b)
 	}
 	s.sent++
-	s.queue = append(s.queue, b)
-	signal(s.work)
 	return nil
 }
 
@@ -195,19 +246,17 @@ func (s *Sender) check(f Frame) error {
 		return errNotOnLoan
 	case len(f.Data) > s.limit:
 		return fmt.Errorf("frames: send: a frame of %d bytes, where the limit is %d: %w; raise Config.MaxSize", len(f.Data), s.limit, weft.ErrRange)
+	case len(f.Meta) > MaxMeta:
+		return fmt.Errorf("frames: send: %d bytes beside the frame, where the limit is %d: %w", len(f.Meta), MaxMeta, weft.ErrRange)
 	}
 	return nil
 }
 
-// dequeue lets go of the frames below seq.
-func (s *Sender) dequeue(seq uint64) {
-	n := 0
-	for ; n < len(s.queue) && s.queue[n].seq < seq; n++ {
-		if s.queue[n] != s.writing {
-			s.recycle(s.queue[n])
-		}
+// unuse follows a queue's or a connection's letting go of a frame.
+func (s *Sender) unuse(b *slot) {
+	if b.users--; b.users == 0 {
+		s.recycle(b)
 	}
-	s.queue = slices.Delete(s.queue, 0, n)
 }
 
 func (s *Sender) recycle(b *slot) {
@@ -228,23 +277,22 @@ func (s *Sender) release(f Frame) {
 	}
 }
 
-// advance records how far a receiver says that the stream has got.
-func (s *Sender) advance(p position) {
-	if p.settled > s.settled {
-		s.position = p
-		s.dequeue(p.settled)
-		signal(s.moved)
+// idle reports whether Flush may return.
+func (s *Sender) idle() bool {
+	some := false
+	for _, o := range s.outlets {
+		idle := o.stats.Connects > 0 && o.settled == s.sent
+		if o.Lossless && !idle {
+			return false
+		}
+		some = some || idle
 	}
-	if s.flushed != nil && s.idle() {
-		close(s.flushed)
-		s.flushed = nil
-	}
+	return some
 }
 
-func (s *Sender) idle() bool { return s.stats.Connects > 0 && s.settled == s.sent }
-
 // Flush waits until a receiver has been reached, and every frame sent has been
-// taken by Recv or dropped. Before the first Send it just waits for the connection.
+// delivered or dropped. Before the first Send it just waits for the connection. Of
+// several receivers it waits for all that are lossless, or if none is for any one.
 func (s *Sender) Flush(ctx context.Context) error {
 	s.mu.Lock()
 	if s.idle() {
@@ -266,96 +314,60 @@ func (s *Sender) Flush(ctx context.Context) error {
 	}
 }
 
-// Stats returns the counts so far, also after Close.
-func (s *Sender) Stats() Stats {
+// Stats returns the counts so far, also after Close. They are the first receiver's.
+func (s *Sender) Stats() Stats { return s.StatsOf(0) }
+
+// StatsOf is Stats for the receiver at index i of DialAll's targets.
+func (s *Sender) StatsOf(i int) Stats {
+	o := s.outlets[i]
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	st := s.stats
-	st.Sent, st.Delivered, st.Dropped = s.sent, s.delivered, max(s.settled-s.delivered, s.replaced)
+	st := o.stats
+	st.Sent, st.Delivered, st.Dropped = s.sent, o.delivered, max(o.settled-o.delivered, o.replaced)
 	if s.pool.retired {
-		st.Delivered += s.waiting
+		st.Delivered += o.waiting
 		st.Dropped = st.Sent - st.Delivered
 	}
 	return st
 }
 
 // Close ends the stream. It waits until the frames that are still queued are in
-// the receiver's slots, redialling if need be, and gives up once nothing has moved
-// for Config.CloseTimeout. On a lossless sender, nil proves that every frame
-// arrived; any other reports only a permanent failure. Frames from Next stay valid
-// until they are released.
-func (s *Sender) Close() (err error) {
-	s.once.Do(func() { err = s.close() })
+// the receivers' slots, and confirmed where they confirm, redialling if need be. It
+// gives a receiver up once nothing has moved for Config.CloseTimeout. Nil proves that
+// every frame arrived at every lossless receiver; of any other it reports only a
+// permanent failure. Frames from Next stay valid until they are released.
+func (s *Sender) Close() error { return s.CloseWithError(nil) }
+
+// CloseWithError is Close for a stream that is incomplete. The queued frames are still
+// delivered, and then each receiver's Recv gives ErrPeerFailed, with up to 200 bytes of
+// cause, in place of io.EOF. A nil cause is a plain Close.
+func (s *Sender) CloseWithError(cause error) (err error) {
+	s.once.Do(func() { err = s.close(cause) })
 	return err
 }
 
-func (s *Sender) close() error {
+func (s *Sender) close(cause error) error {
 	s.mu.Lock()
-	s.closed = true
+	// One receiver's failure has cut the stream short for the others.
+	s.closed, s.failure = true, cmp.Or(cause, context.Cause(s.ctx))
 	s.mu.Unlock()
 	close(s.closing)
-	signal(s.work)
-	s.outwait()
-	s.stop(errClosed)
+	var waits sync.WaitGroup
+	for _, o := range s.outlets {
+		waits.Go(o.outwait)
+	}
+	waits.Wait()
+	s.abandon()
 
 	s.mu.Lock()
-	err := s.verdict()
+	var errs []error
+	for _, o := range s.outlets {
+		errs = append(errs, o.verdict())
+	}
 	unused := s.pool.retire()
 	s.mu.Unlock()
 	if unused {
 		s.pool.free()
 	}
-	return err
-}
-
-// outwait returns when run has, and stops it once nothing has moved for CloseTimeout. Bytes
-// move on the present connection and the next, but not on an endless row that settles nothing.
-func (s *Sender) outwait() {
-	gap := max(s.cfg.CloseTimeout/128, time.Millisecond)
-	look := time.NewTicker(gap)
-	defer look.Stop()
-	first, last := s.progress()
-	for since := time.Now(); ; {
-		select {
-		case <-s.moved:
-			first, last = s.progress()
-			since = time.Now()
-		case <-look.C:
-			if connects, now := s.progress(); now != last && now != 0 && connects-first <= 1 {
-				last, since = now, time.Now().Add(-gap)
-			} else if time.Since(since) >= s.cfg.CloseTimeout {
-				s.stop(errClosed)
-			}
-		case <-s.stopped:
-			return
-		}
-	}
-}
-
-// progress returns the number of connections so far, and how far the present one has got.
-func (s *Sender) progress() (connects, progress uint64) {
-	s.mu.Lock()
-	conn, connects := s.conn, s.stats.Connects
-	s.mu.Unlock()
-	if conn == nil {
-		return connects, 0
-	}
-	return connects, conn.Progress()
-}
-
-// verdict is Close's result.
-func (s *Sender) verdict() error {
-	cause := context.Cause(s.ctx)
-	failed := cause != errClosed //nolint:errorlint // this very value marks an orderly stop
-	switch {
-	case s.ended || s.settled == s.sent || !s.cfg.Lossless && !failed:
-		return nil
-	case failed:
-	case s.stats.Err != nil:
-		cause = fmt.Errorf("%w: %w", context.DeadlineExceeded, s.stats.Err)
-	default:
-		cause = fmt.Errorf("%w: the receiver took none for %v; have it call Recv and Release, or raise Config.CloseTimeout",
-			context.DeadlineExceeded, s.cfg.CloseTimeout)
-	}
-	return fmt.Errorf("frames: close: the last %d frames to %s are not known to have arrived: %w", s.sent-s.settled, s.addr, cause)
+	return errors.Join(errs...)
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/weft/weft"
@@ -15,7 +16,9 @@ type session struct {
 	r *Receiver
 	*channel
 	stream  *stream
-	granted uint64        // the set of slots that the sender may write; under the receiver's lock
+	granted uint64 // the set of slots that the sender may write; under the receiver's lock
+	owesEnd bool   // the sender's end has had no answer; under that lock
+	probing atomic.Bool
 	done    chan struct{} // closed when the connection has ended
 }
 
@@ -28,11 +31,12 @@ func (r *Receiver) begin(conn *weft.Conn, st *stream) {
 	defer r.mu.Unlock()
 	r.session = s
 	r.stats.Connects++
-	r.stats.Provider, r.stats.Err = info.Provider, nil
+	r.stats.Provider, r.stats.Stream, r.stats.Err = info.Provider, &st.Stream, nil
 	for _, m := range r.untold {
 		s.tell(m)
 	}
 	r.admitted, r.untold = nil, nil
+	s.confess()
 	var empty uint64
 	for i := range r.pool.slots {
 		if b := &r.pool.slots[i]; b.loan%2 == 0 && !slices.Contains(r.ready, b) {
@@ -46,6 +50,13 @@ func (r *Receiver) begin(conn *weft.Conn, st *stream) {
 func (s *session) grant(set uint64) {
 	s.granted |= set
 	s.tell(message{kindFree, [5]uint64{set}})
+}
+
+// confess passes on the receiver's failure, if it has one.
+func (s *session) confess() {
+	if err := s.r.failure; err != nil {
+		s.tell(message{kind: kindFailed}, reason(err)...)
+	}
 }
 
 func (s *session) run() {
@@ -79,7 +90,12 @@ func (s *session) listen() error {
 				report(m.w[0], time.Duration(min(m.w[1], math.MaxInt64)))
 			}
 		case kindEnd:
-			err = s.gotEnd(m.w[0])
+			err = s.gotEnd(m.w[0], io.EOF)
+		case kindFailed:
+			var why []byte
+			if why, err = s.tail(); err == nil {
+				err = s.gotEnd(m.w[0], failureOf("sender", why))
+			}
 		default:
 			err = m.unexpected()
 		}
@@ -91,20 +107,25 @@ func (s *session) listen() error {
 
 func (s *session) gotFrame(index uint64, h header) error {
 	r, st := s.r, s.stream
+	meta, err := s.tail()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
+	case err != nil:
+		return err
 	case s.granted>>index&1 == 0:
 		return broken("it wrote slot %d, which was not its to write", index)
 	case h.length > uint64(r.pool.size):
 		return broken("it put %d bytes in a slot of %d", h.length, r.pool.size)
 	case st.ended || h.seq < st.next || h.seq >= maxSeq-1 || st.lossless && h.seq != st.next:
 		return broken("it sent frame %d when %d was due", h.seq, st.next)
+	case st.lossless && h.seq-st.settled >= maxSlots:
+		return broken("it sent frame %d while %d was unconfirmed", h.seq, st.settled)
 	}
 	s.granted &^= 1 << index
 	b := &r.pool.slots[index]
 	b.header, b.stream, b.missed = h, st, h.seq-st.next
-	st.next = h.seq + 1
+	b.meta, st.next = append(b.meta[:0], meta...), h.seq+1
 	if last := len(r.ready) - 1; last >= 0 && !st.lossless && !r.ready[last].stream.lossless {
 		old := r.ready[last]
 		r.ready = r.ready[:last]
@@ -114,12 +135,12 @@ func (s *session) gotFrame(index uint64, h header) error {
 		}
 		r.offer(old)
 	}
-	r.ready = append(r.ready, b)
+	r.ready, r.begun = append(r.ready, b), true
 	signal(r.arrived)
 	return nil
 }
 
-func (s *session) gotEnd(total uint64) error {
+func (s *session) gotEnd(total uint64, how error) error {
 	r, st := s.r, s.stream
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -129,9 +150,18 @@ func (s *session) gotEnd(total uint64) error {
 	case r.ctx.Err() != nil: // what waits will not be received
 		return errClosed
 	case !st.ended:
-		st.ended, r.eof = true, true
+		st.ended, r.end, r.begun, r.rivals = true, how, false, nil
 		signal(r.arrived)
 	}
-	s.tell(message{kindEnded, [5]uint64{r.waiting(st)}})
+	s.owesEnd = true
+	s.answerEnd()
 	return nil
+}
+
+// answerEnd lets the sender go, unless it must still keep frames that are unconfirmed.
+func (s *session) answerEnd() {
+	if s.owesEnd && s.r.finished(s.stream) {
+		s.owesEnd = false
+		s.tell(message{kindEnded, [5]uint64{s.r.waiting(s.stream)}})
+	}
 }

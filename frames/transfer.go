@@ -3,7 +3,6 @@ package frames
 import (
 	"context"
 	"math/bits"
-	"slices"
 	"sync"
 	"time"
 
@@ -13,7 +12,7 @@ import (
 // A transfer is a sender's work on one connection. One goroutine writes frames,
 // which can take a processor for as long as a copy does, and another listens.
 type transfer struct {
-	s *Sender
+	o *outlet
 	*channel
 	welcome welcome
 
@@ -23,9 +22,10 @@ type transfer struct {
 	saidEnd bool
 
 	// The writer's:
+	writing     *slot
 	ops         [2]weft.Op
 	completions [2]weft.Completion
-	announce    [messageSize]byte
+	announce    [maxMessage]byte
 }
 
 // run returns nil when the receiver has acknowledged the end of the stream.
@@ -37,7 +37,7 @@ func (t *transfer) run() error {
 		t.conn.Abort()
 	}
 	// A peer that has frozen must not hold Close up beyond its time.
-	defer context.AfterFunc(t.s.ctx, t.conn.Abort)()
+	defer context.AfterFunc(t.o.ctx, t.conn.Abort)()
 	t.close(true)
 	writer.Wait()
 	return err
@@ -56,6 +56,11 @@ func (t *transfer) listen() error {
 			err = t.gotTaken(m.w[0], m.w[1], m.w[2])
 		case kindEnded:
 			return t.gotEnded(m.w[0])
+		case kindFailed:
+			var why []byte
+			if why, err = t.tail(); err == nil {
+				err = failureOf("receiver", why)
+			}
 		default:
 			err = m.unexpected()
 		}
@@ -66,54 +71,54 @@ func (t *transfer) listen() error {
 }
 
 func (t *transfer) gotFree(set uint64) error {
-	t.s.mu.Lock()
-	defer t.s.mu.Unlock()
+	t.o.s.mu.Lock()
+	defer t.o.s.mu.Unlock()
 	if set>>t.welcome.slots != 0 || set&t.credit != 0 {
 		return broken("it freed slots %#x of %d, when %#x were free", set, t.welcome.slots, t.credit)
 	}
 	t.credit |= set
 	if t.due() != nil {
-		signal(t.s.work)
+		signal(t.o.work)
 	}
 	return nil
 }
 
 func (t *transfer) gotTaken(seq, delivered, stamp uint64) error {
-	s := t.s
+	o, s := t.o, t.o.s
 	now := uint64(s.clock())
 	s.mu.Lock()
-	was, next := s.position, t.next
+	was, next := o.position, t.next
 	s.mu.Unlock()
-	if seq >= next || seq < was.settled || delivered != was.delivered+1 || stamp > now || s.cfg.Lossless && seq != was.settled {
+	if seq >= next || seq < was.settled || delivered != was.delivered+1 || stamp > now || o.Lossless && seq != was.settled {
 		return broken("it took frame %d as its number %d, when %d were written, %d settled and %d delivered",
 			seq, delivered, next, was.settled, was.delivered)
 	}
-	if s.cfg.OnLatency != nil {
-		s.cfg.OnLatency(seq, time.Duration(now-stamp))
+	if o.OnLatency != nil {
+		o.OnLatency(seq, time.Duration(now-stamp))
 	}
 	if t.welcome.flags&flagLatency != 0 {
 		t.tell(message{kindLatency, [5]uint64{seq, now - stamp}})
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.advance(position{seq + 1, delivered})
+	o.advance(position{seq + 1, delivered})
 	return nil
 }
 
 func (t *transfer) gotEnded(waiting uint64) error {
-	s := t.s
+	o, s := t.o, t.o.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if left := s.sent - s.settled; !t.saidEnd || waiting > left || s.cfg.Lossless && waiting != left {
+	if left := s.sent - o.settled; !t.saidEnd || waiting > left || o.Lossless && waiting != left {
 		return broken("it ended the stream with %d frames waiting, when %d were unsettled", waiting, left)
 	}
-	s.ended, s.waiting = true, waiting
+	o.ended, o.waiting = true, waiting
 	return nil
 }
 
 // due returns the frame to write next, if there is one.
 func (t *transfer) due() *slot {
-	for _, b := range t.s.queue {
+	for _, b := range t.o.queue {
 		if b.seq >= t.next {
 			return b
 		}
@@ -122,15 +127,13 @@ func (t *transfer) due() *slot {
 }
 
 func (t *transfer) write() {
-	cq := t.s.domain.NewCQ()
+	cq := t.o.s.domain.NewCQ()
 	defer cq.Close()
 	for t.ctx.Err() == nil {
 		if !t.prepare() {
-			if total, ok := t.atEnd(); ok {
-				t.tell(message{kindEnd, [5]uint64{total}})
-			}
+			t.sayEnd()
 			select {
-			case <-t.s.work:
+			case <-t.o.work:
 			case <-t.ctx.Done():
 			}
 			continue
@@ -144,20 +147,25 @@ func (t *transfer) write() {
 	}
 }
 
-// atEnd reports, once, that the sender is closing and its last frame has gone.
-func (t *transfer) atEnd() (total uint64, ok bool) {
-	t.s.mu.Lock()
-	defer t.s.mu.Unlock()
-	if t.saidEnd || !t.s.closed || t.due() != nil {
-		return 0, false
+// sayEnd does so once, when the sender is closing and its last frame has gone.
+func (t *transfer) sayEnd() {
+	s := t.o.s
+	s.mu.Lock()
+	due := !t.saidEnd && s.closed && t.due() == nil
+	t.saidEnd = t.saidEnd || due
+	total, failure := s.sent, s.failure
+	s.mu.Unlock()
+	switch {
+	case due && failure != nil:
+		t.tell(message{kindFailed, [5]uint64{total}}, reason(failure)...)
+	case due:
+		t.tell(message{kindEnd, [5]uint64{total}})
 	}
-	t.saidEnd = true
-	return t.s.sent, true
 }
 
 // prepare fills t.ops if a frame can go.
 func (t *transfer) prepare() bool {
-	s := t.s
+	o, s := t.o, t.o.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b := t.due()
@@ -166,11 +174,13 @@ func (t *transfer) prepare() bool {
 	}
 	to := bits.TrailingZeros64(t.credit) // the lowest, so that few slots are ever touched
 	t.credit &^= 1 << to
-	t.next, s.writing = b.seq+1, b
-	s.unwritten = max(s.unwritten, t.next)
+	t.next, t.writing = b.seq+1, b
+	b.users++
+	o.unwritten = max(o.unwritten, t.next)
 	m := b.message(to)
 	t.ops[0] = weft.Op{Kind: weft.OpWrite, Buf: b.buf[:b.length], Remote: t.welcome.region, Offset: int64(to) * stride(int(t.welcome.size))}
-	t.ops[1] = weft.Op{Kind: weft.OpSend, Buf: m.put(&t.announce)}
+	m.put((*[messageSize]byte)(t.announce[:]))
+	t.ops[1] = weft.Op{Kind: weft.OpSend, Buf: appendTail(t.announce[:messageSize], b.meta)}
 	return true
 }
 
@@ -194,11 +204,8 @@ func (t *transfer) post(cq *weft.CQ) error {
 }
 
 func (t *transfer) written() {
-	s := t.s
+	s := t.o.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !slices.Contains(s.queue, s.writing) {
-		s.recycle(s.writing)
-	}
-	s.writing = nil
+	s.unuse(t.writing)
 }

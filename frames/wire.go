@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"strings"
+	"unicode"
 
 	"github.com/weft/weft"
 )
@@ -25,11 +27,11 @@ const (
 const (
 	flagLossless = 1 << 0 // hello
 	flagFlexible = 1 << 1 // hello: a smaller size will do
+	flagVariable = 1 << 2 // hello: Config.VariableSize
 	flagLatency  = 1 << 0 // welcome: send kindLatency
 )
 
-// A position is how far a stream has got: every frame below settled has been taken
-// by Recv or lost, and delivered of them were taken.
+// A position is how far a stream has got: every frame below settled is delivered or lost.
 type position struct{ settled, delivered uint64 }
 
 func (p position) valid() bool { return p.delivered <= p.settled && p.settled < maxSeq }
@@ -41,6 +43,7 @@ type hello struct {
 	stream  uint64 // random, and the same for all of a Sender's connections
 	attempt uint64 // counts its dials
 	position
+	name string
 }
 
 // A welcome is the receiver's answer.
@@ -73,7 +76,7 @@ func parseGreeting(b []byte, words []*uint64) (rest []byte, err error) {
 	b, ok := bytes.CutPrefix(b, []byte(magic))
 	switch {
 	case !ok || len(b) == 0:
-		return nil, fmt.Errorf("%w: one side is not package frames; check the address, and pair frames.Dial with frames.Listen", weft.ErrWire)
+		return nil, errNotFrames
 	case b[0] != version:
 		return nil, fmt.Errorf("%w: versions %d and %d of the frames protocol have met; use one release on both sides", weft.ErrWire, version, b[0])
 	case len(b) < 1+8*len(words):
@@ -85,14 +88,38 @@ func parseGreeting(b []byte, words []*uint64) (rest []byte, err error) {
 	return b[1+8*len(words):], nil
 }
 
-func (h hello) marshal() []byte { return marshalGreeting(h.words()) }
+var errNotFrames = fmt.Errorf("%w: the peer is a weft program, but no frames receiver; check the address", weft.ErrWire)
+
+// appendTail adds bytes behind their length. None at all are left out.
+func appendTail(b, tail []byte) []byte {
+	if len(tail) == 0 {
+		return b
+	}
+	return append(binary.LittleEndian.AppendUint64(b, uint64(len(tail))), tail...)
+}
+
+func parseTail(b []byte) ([]byte, error) {
+	if len(b) < 8 {
+		return nil, nil
+	}
+	n, b := binary.LittleEndian.Uint64(b), b[8:]
+	if n > uint64(len(b)) {
+		return nil, broken("it announced %d bytes, and sent %d", n, len(b))
+	}
+	return b[:n], nil
+}
+
+func (h hello) marshal() []byte { return appendTail(marshalGreeting(h.words()), []byte(h.name)) }
 
 func parseHello(b []byte) (h hello, err error) {
-	if _, err := parseGreeting(b, h.words()); err != nil {
+	if b, err = parseGreeting(b, h.words()); err == nil {
+		b, err = parseTail(b)
+	}
+	if err != nil {
 		return h, err
 	}
-	if h.size == 0 || h.size > maxSize || !h.valid() {
-		return h, broken("its hello is %+v", h)
+	if h.name = string(b); h.size == 0 || h.size > maxSize || !h.valid() || !validName(h.name) {
+		return h, broken("its hello has size %d, position %v and name %.80q", h.size, h.position, h.name)
 	}
 	return h, nil
 }
@@ -119,19 +146,19 @@ func parseWelcome(b []byte) (w welcome, err error) {
 
 // The kinds of message, and the words that follow the kind.
 const (
-	kindFrame   = 1 // sender: a header, after the write of its data
+	kindFrame   = 1 // sender: a header, after the write of its data; the tail is Frame.Meta
 	kindLatency = 2 // sender: seq, nanoseconds
 	kindEnd     = 3 // sender: the number of frames in the stream
 	kindFree    = 4 // receiver: a set of slots that may be written
 	kindTaken   = 5 // receiver: seq, frames delivered in all, the header's stamp
 	kindEnded   = 6 // receiver: the number of the stream's frames that wait for Recv
-	lastKind    = kindEnded
+	kindFailed  = 7 // either: the tail is a reason. A sender's is also a kindEnd.
+	lastKind    = kindFailed
 )
 
 const (
 	messageSize = 48
-	// maxMessage leaves later releases room to add words, which this one ignores.
-	maxMessage = 256
+	maxMessage  = 256 // with a tail
 )
 
 type message struct {
@@ -181,6 +208,28 @@ func (m *message) unexpected() error {
 	}
 	return broken("it sent a message of kind %d", m.kind)
 }
+
+// reason is err as the tail of a kindFailed.
+func reason(err error) []byte {
+	text := []byte(err.Error())
+	return bytes.ToValidUTF8(text[:min(len(text), MaxMeta)], nil)
+}
+
+// A peerFailure is what the other side said in a kindFailed.
+type peerFailure struct{ side, reason string }
+
+// failureOf keeps a peer's text from driving a terminal.
+func failureOf(side string, tail []byte) error {
+	return peerFailure{side, strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, string(tail))}
+}
+
+func (f peerFailure) Error() string { return "the " + f.side + " failed: " + f.reason }
+func (peerFailure) Unwrap() error   { return ErrPeerFailed }
 
 // A violation is a peer's breach of this protocol. It matches weft.ErrWire.
 type violation string

@@ -9,9 +9,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"github.com/weft/weft/cmd/internal/text"
 )
 
-const maxSecret = 64 << 10
+const (
+	maxSecret = 64 << 10
+	maxPEM    = 64 << 20
+)
 
 // UsageError is a mistake in the settings, and not a file that cannot be used.
 type UsageError string
@@ -43,20 +48,16 @@ type settings struct {
 	spell  func(string) string
 }
 
-func (s settings) secret(text string, set bool) ([]byte, error) {
-	secret, source := []byte(text), s.spell("secret")
+func (s settings) secret(value string, set bool) ([]byte, error) {
+	secret, source := []byte(value), s.spell("secret")
 	if file := s.values["secret-file"]; file != "" {
-		f, err := os.Open(file)
-		if err == nil {
-			defer f.Close()
-			secret, err = io.ReadAll(io.LimitReader(f, maxSecret+1))
-		}
-		if err != nil {
+		var err error
+		if secret, err = read(file, maxSecret+1); err != nil {
 			return nil, fmt.Errorf("%s: %w", s.spell("secret-file"), err)
 		}
 		set, source = true, file
 	}
-	trimmed := bytes.TrimRight(secret, "\r\n")
+	trimmed := bytes.TrimRight(secret, " \t\r\n")
 	switch {
 	case !set:
 		return nil, nil
@@ -76,7 +77,15 @@ func (s settings) tls() (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS13, ServerName: name}
 	switch {
 	case cert != "":
-		pair, err := tls.LoadX509KeyPair(cert, cmp.Or(key, cert))
+		certPEM, err := read(cert, maxPEM)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", s.spell("tls-cert"), err)
+		}
+		keyPEM, err := read(cmp.Or(key, cert), maxPEM)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", s.spell("tls-key"), err)
+		}
+		pair, err := tls.X509KeyPair(certPEM, keyPEM)
 		if err != nil {
 			return nil, fmt.Errorf("%s and %s: %w", s.spell("tls-cert"), s.spell("tls-key"), err)
 		}
@@ -87,14 +96,24 @@ func (s settings) tls() (*tls.Config, error) {
 	if ca == "" {
 		return config, nil
 	}
-	text, err := os.ReadFile(ca)
+	authorities, err := read(ca, maxPEM)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.spell("tls-ca"), err)
 	}
 	pool := x509.NewCertPool()
-	if !pool.AppendCertsFromPEM(text) {
+	if !pool.AppendCertsFromPEM(authorities) {
 		return nil, fmt.Errorf("%s: %s holds no PEM certificate", s.spell("tls-ca"), ca)
 	}
 	config.RootCAs, config.ClientCAs, config.ClientAuth = pool, pool, tls.RequireAndVerifyClientCert
 	return config, nil
+}
+
+// read returns up to limit bytes of a text file.
+func read(path string, limit int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(text.Reader(f), limit))
 }

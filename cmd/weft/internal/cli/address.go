@@ -10,17 +10,18 @@ import (
 )
 
 const (
+	loopback = "127.0.0.1"
 	// DefaultPort is the port of an address that names none.
 	DefaultPort = "7471"
 	// DefaultListen is where a server listens unless told otherwise.
-	DefaultListen = "127.0.0.1:" + DefaultPort
+	DefaultListen = loopback + ":" + DefaultPort
 	// Scheme starts a remote path, and may start an address.
 	Scheme = "weft://"
 	// ListeningPrefix starts the line that a server prints when it is ready.
 	ListeningPrefix = "listening on "
 )
 
-// Address turns what a user typed (HOST, HOST:PORT, :PORT, or an IPv6 literal
+// Address turns what a user typed (HOST, HOST:PORT, :PORT, a PORT on loopback, or an IPv6 literal
 // with or without brackets) into HOST:PORT. Its errors are usage errors.
 func Address(typed string) (string, error) { return AddressOn(typed, DefaultPort) }
 
@@ -31,6 +32,8 @@ func AddressOn(typed, port string) (string, error) {
 	var err error
 	switch _, notIP := netip.ParseAddr(s); {
 	case notIP == nil:
+	case s != "" && strings.Trim(s, "0123456789") == "":
+		host, port = loopback, s
 	case strings.HasPrefix(s, "[") && strings.HasSuffix(s, "]"):
 		host = s[1 : len(s)-1]
 		_, err = netip.ParseAddr(host)

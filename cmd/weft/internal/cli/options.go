@@ -136,6 +136,9 @@ func (o *Options) Row(v any) error {
 
 // IsTerminal reports whether w is a terminal, where progress may be drawn.
 func IsTerminal(w io.Writer) bool {
+	if _, ok := w.(*Status); ok {
+		return true
+	}
 	f, ok := w.(*os.File)
 	return ok && term.IsTerminal(int(f.Fd()))
 }

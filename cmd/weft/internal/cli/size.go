@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/big"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -13,24 +14,31 @@ type Size int64
 
 var sizeSyntax = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i|ib|b)?|b)?$`)
 
-// ParseSize reads 65536, 64k or 64KiB (1024s) and 3MB (1000s), in any letter
-// case. A fraction must come to a whole number of bytes.
+var pictureSyntax = regexp.MustCompile(`^([0-9]+) ?[x×*] ?([0-9]+)(?: ?[x×*] ?([0-9]+(?:\.[0-9]+)?))?$`)
+
+// ParseSize reads 65536, 64k or 64KiB (1024s), 3MB (1000s) and 1920x1080x3, in any
+// letter case. A fraction must come to a whole number of bytes.
 //
 // humanize.ParseBytes will not do: it takes a bare k for 1000.
 func ParseSize(s string) (Size, error) {
-	m := sizeSyntax.FindStringSubmatch(strings.ToLower(strings.TrimSpace(s)))
-	if m == nil {
-		return 0, fmt.Errorf("%q is not a size: write it like 65536, 64k, 64KiB or 3MB", s)
-	}
-	n, _ := new(big.Rat).SetString(m[1]) // the pattern admits only decimals
-	if prefix := m[2]; prefix != "" {
-		step := big.NewRat(1024, 1)
+	text, n := strings.ToLower(strings.TrimSpace(s)), big.NewRat(1, 1)
+	var factors []string
+	if m := pictureSyntax.FindStringSubmatch(text); m != nil {
+		if factors = m[1:]; m[3] == "" {
+			return 0, fmt.Errorf("%q lacks the bytes a pixel: write %sx3 for rgb24, or %[2]sx1.5 for nv12", s, text)
+		}
+	} else if m = sizeSyntax.FindStringSubmatch(text); m == nil {
+		return 0, fmt.Errorf("%q is not a size: write it like 65536, 64k, 64KiB, 3MB or 1920x1080x3", s)
+	} else if factors = []string{m[1]}; m[2] != "" {
+		step := "1024"
 		if m[3] == "b" {
-			step = big.NewRat(1000, 1)
+			step = "1000"
 		}
-		for range strings.Index("kmgt", prefix) + 1 {
-			n.Mul(n, step)
-		}
+		factors = append(factors, slices.Repeat([]string{step}, strings.Index("kmgt", m[2])+1)...)
+	}
+	for _, factor := range factors {
+		r, _ := new(big.Rat).SetString(factor) // the patterns admit only decimals
+		n.Mul(n, r)
 	}
 	switch {
 	case !n.IsInt():

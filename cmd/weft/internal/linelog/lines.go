@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/weft/weft/cmd/internal/text"
 	"github.com/weft/weft/pmem"
 )
 
@@ -26,7 +27,7 @@ type batch struct {
 // readLines sends the lines of input as they come, until it has sent an error or ctx
 // ends. It gives up on a line of more than limit bytes, without holding all of it.
 func readLines(ctx context.Context, input io.Reader, limit int64, out chan<- batch) {
-	r := bufio.NewReaderSize(input, readSize)
+	r := bufio.NewReaderSize(text.Reader(input), readSize)
 	for {
 		var b batch
 		for more := true; more; more = b.err == nil && hasLine(r) {

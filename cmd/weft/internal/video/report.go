@@ -6,12 +6,15 @@ import (
 	"io"
 	"time"
 
+	"github.com/weft/weft/cmd/weft/internal/cli"
 	"github.com/weft/weft/frames"
 )
 
 // Report is one side's account of a stream, and its JSON row.
 type Report struct {
-	Side        string  `json:"side"` // "send" or "recv"
+	Side        string  `json:"side"`               // "send" or "recv"
+	Receiver    string  `json:"receiver,omitempty"` // a sender's
+	Name        string  `json:"name,omitempty"`
 	Provider    string  `json:"provider"`
 	Size        int     `json:"size"` // of the largest frame
 	Sent        *uint64 `json:"sent,omitempty"`
@@ -61,8 +64,11 @@ func newReport(side string, st frames.Stats, t tally, l *latencies, err error) *
 		r.FPS = float64(r.Delivered-1) / r.Seconds
 		r.MBPerSecond = r.FPS * float64(t.bytes) / float64(t.n) / 1e6
 	}
+	if st.Stream != nil {
+		r.Name = st.Stream.Name
+	}
 	if err != nil {
-		r.Error = err.Error()
+		r.Error = cli.Explain(err)
 	}
 	return r
 }

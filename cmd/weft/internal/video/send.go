@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/cmd/weft/internal/cli"
 	"github.com/weft/weft/frames"
 )
 
@@ -19,67 +20,96 @@ const lastFrameWait = 2 * time.Second
 
 // Send is one run of weft frames send.
 type Send struct {
-	Addr     string
+	Targets  []frames.Target
 	Config   frames.Config
 	Source   Source
+	Meta     *MetaReader   // may be nil
 	Interval time.Duration // between frames; 0: none
 	Count    uint64        // 0: until the source ends
 	Late     time.Duration
 	Wait     time.Duration // how long it may be held up with no receiver; 0: for ever
+	Objected <-chan error  // a reason to stop, if it is not nil
+	Status   *cli.Status
 }
 
-// Run sends until the source, the count or ctx ends. Only a stream that never
-// began has no report.
-func (j Send) Run(ctx context.Context, d *weft.Domain) (*Report, error) {
-	times := &latencies{limit: j.Late}
-	j.Config.OnLatency, j.Config.CloseTimeout = times.add, lastFrameWait
-	s, err := frames.Dial(ctx, d, j.Addr, &j.Config)
+// Run sends until the source, the count or ctx ends, and reports on each receiver.
+// Only a stream that never began has no report.
+func (j Send) Run(ctx context.Context, d *weft.Domain) ([]*Report, error) {
+	var times []*latencies
+	for i := range j.Targets {
+		times = append(times, &latencies{limit: j.Late})
+		j.Targets[i].OnLatency = times[i].add
+	}
+	j.Config.CloseTimeout = lastFrameWait
+	s, err := frames.DialAll(ctx, d, j.Targets, &j.Config)
 	if err != nil {
 		return nil, err
 	}
+	var gauges []*gauge
+	for i, t := range j.Targets {
+		gauges = append(gauges, &gauge{receiver: t.Addr, stats: func() frames.Stats { return s.StatsOf(i) }, times: times[i]})
+	}
+	defer show(j.Status, gauges)()
 	work, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	var needed atomic.Bool // nothing moves without a receiver
-	needed.Store(true)
-	go j.watch(work, s, &needed, giveUp)
+	go j.watch(work, s, giveUp)
 
 	var sent tally
 	if err = s.Flush(work); err == nil {
-		needed.Store(j.Config.Lossless)
 		err = interruptible(work, func(blocking func(func())) error { return j.stream(work, s, &sent, blocking) })
 		// Whole frames are delivered even if the input has failed.
-		if flushed := j.flush(work, s); err == nil {
-			err = flushed
-		}
+		err = cmp.Or(err, j.flush(work, s))
 	}
 	if errors.Is(err, context.Canceled) {
 		if err = context.Cause(work); ctx.Err() != nil {
 			err = nil // being interrupted is how an endless stream ends
 		}
 	}
-	err = cmp.Or(err, s.Close())
-	return newReport("send", s.Stats(), sent, times, err), err
+	err = cmp.Or(err, s.CloseWithError(err))
+	var reports []*Report
+	for i, t := range j.Targets {
+		st, trouble := s.StatsOf(i), err
+		if err == nil && (st.Connects == 0 || errors.Is(st.Err, frames.ErrPeerFailed)) {
+			trouble = st.Err // a monitor's, which is not the sender's
+		}
+		r := newReport("send", st, sent, times[i], trouble)
+		r.Receiver, r.Name = t.Addr, j.Config.Name
+		reports = append(reports, r)
+	}
+	return reports, err
 }
 
-// watch gives up when the receiver has been needed and missing for j.Wait.
-func (j Send) watch(ctx context.Context, s *frames.Sender, needed *atomic.Bool, giveUp context.CancelCauseFunc) {
-	if j.Wait == 0 {
-		return
-	}
-	tick := time.NewTicker(min(j.Wait, 250*time.Millisecond))
+// watch gives up for what the loop cannot see while it waits for its input: a receiver that
+// has failed, or has been needed and missing for j.Wait.
+func (j Send) watch(ctx context.Context, s *frames.Sender, giveUp context.CancelCauseFunc) {
+	const look = 250 * time.Millisecond
+	tick := time.NewTicker(min(cmp.Or(j.Wait, look), look))
 	defer tick.Stop()
-	for seen, connections := time.Now(), uint64(0); ctx.Err() == nil; {
+	seen, connections := slices.Repeat([]time.Time{time.Now()}, len(j.Targets)), make([]uint64, len(j.Targets))
+	for ctx.Err() == nil {
 		select {
 		case <-tick.C:
+		case err := <-j.Objected:
+			giveUp(err)
 		case <-ctx.Done():
 		}
-		st := s.Stats()
-		if st.Connected || st.Connects != connections || st.Err == nil || !needed.Load() {
-			seen, connections = time.Now(), st.Connects
-		} else if time.Since(seen) >= j.Wait {
-			giveUp(fmt.Errorf("no receiver at %s for %v; start weft frames recv there, or raise --wait: %w", j.Addr, j.Wait, st.Err))
+		for i, t := range j.Targets {
+			st := s.StatsOf(i)
+			needed := t.Lossless || !j.lossless() && slices.Max(connections) == 0
+			switch {
+			case t.Lossless && errors.Is(st.Err, frames.ErrPeerFailed):
+				giveUp(fmt.Errorf("cannot send to %s: %w", t.Addr, st.Err))
+			case st.Connected || st.Connects != connections[i] || st.Err == nil || !needed:
+				seen[i], connections[i] = time.Now(), st.Connects
+			case j.Wait > 0 && time.Since(seen[i]) >= j.Wait:
+				giveUp(fmt.Errorf("no receiver at %s for %v; start weft frames recv there, or raise --wait: %w", t.Addr, j.Wait, st.Err))
+			}
 		}
 	}
+}
+
+func (j Send) lossless() bool {
+	return slices.ContainsFunc(j.Targets, func(t frames.Target) bool { return t.Lossless })
 }
 
 func (j Send) stream(ctx context.Context, s *frames.Sender, sent *tally, blocking func(func())) error {
@@ -89,28 +119,39 @@ func (j Send) stream(ctx context.Context, s *frames.Sender, sent *tally, blockin
 		if err != nil {
 			return err
 		}
-		var n int
-		blocking(func() { n, err = j.Source.Fill(f.Data, f.Seq) })
-		if err == nil {
-			f.Data = f.Data[:n]
+		if blocking(func() { err = j.fill(&f) }); err == nil {
 			pace.wait(ctx)
 			err = s.Send(f)
 		}
 		if err != nil {
 			f.Release()
-			if errors.Is(err, io.EOF) {
+			if err == io.EOF { //nolint:errorlint // a wrapped one is not the source's end
 				return nil
 			}
 			return err
 		}
-		sent.add(n)
+		sent.add(len(f.Data))
 	}
 	return nil
 }
 
+func (j Send) fill(f *frames.Frame) error {
+	// A program that writes both opens a named pipe before it writes its first frame.
+	if err := j.Meta.open(); err != nil {
+		return err
+	}
+	n, err := j.Source.Fill(f.Data, f.Seq)
+	if err != nil {
+		return err
+	}
+	f.Data = f.Data[:n]
+	f.Meta, err = j.Meta.next(f.Seq)
+	return err
+}
+
 // flush waits for the receiver to take the last frame, so that the counts are final.
 func (j Send) flush(ctx context.Context, s *frames.Sender) error {
-	if j.Config.Lossless {
+	if j.lossless() {
 		return s.Flush(ctx)
 	}
 	brief, cancel := context.WithTimeout(ctx, lastFrameWait)

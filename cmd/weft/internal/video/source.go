@@ -3,11 +3,13 @@
 package video
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -32,20 +34,22 @@ func (r Raw) Fill(buf []byte, seq uint64) (int, error) {
 // Dir is a Source that sends each file of a directory as it is.
 type Dir struct {
 	Largest int64 // the size of the largest file
+	Varied  bool  // some file is smaller
 	paths   []string
 	loop    bool
 }
 
-// OpenDir lists the regular files of dir by name, but for hidden ones. With loop
-// they repeat for ever.
+// OpenDir lists the regular files of dir in natural order, but for hidden ones. With
+// loop they repeat for ever.
 func OpenDir(dir string, loop bool) (*Dir, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, err
 	}
 	d := &Dir{loop: loop}
+	slices.SortStableFunc(entries, func(a, b os.DirEntry) int { return naturally(a.Name(), b.Name()) })
 	for _, e := range entries {
-		if strings.HasPrefix(e.Name(), ".") {
+		if strings.HasPrefix(e.Name(), ".") || slices.Contains(clutter, strings.ToLower(e.Name())) {
 			continue
 		}
 		path := filepath.Join(dir, e.Name())
@@ -53,7 +57,8 @@ func OpenDir(dir string, loop bool) (*Dir, error) {
 		if err != nil {
 			return nil, err
 		}
-		if info.Mode().IsRegular() {
+		if info.Mode().IsRegular() && !hidden(info) {
+			d.Varied = d.Varied || d.paths != nil && info.Size() != d.Largest
 			d.paths, d.Largest = append(d.paths, path), max(d.Largest, info.Size())
 		}
 	}
@@ -61,6 +66,28 @@ func OpenDir(dir string, loop bool) (*Dir, error) {
 		return nil, fmt.Errorf("%s holds no files", dir)
 	}
 	return d, nil
+}
+
+// clutter is what Windows and macOS leave in a folder of pictures. A copy loses the mark that hides it.
+var clutter = []string{"thumbs.db", "ehthumbs.db", "ehthumbs_vista.db", "desktop.ini", "icon\r"}
+
+// naturally orders names as people count: by the value of each run of digits, and whatever their case.
+func naturally(a, b string) int {
+	const digits = "0123456789"
+	for a, b = strings.ToLower(a), strings.ToLower(b); a != "" && b != ""; {
+		restA, restB := strings.TrimLeft(a, digits), strings.TrimLeft(b, digits)
+		order := cmp.Compare(a[0], b[0])
+		if restA == a || restB == b {
+			restA, restB = a[1:], b[1:]
+		} else {
+			m, n := strings.TrimLeft(a[:len(a)-len(restA)], "0"), strings.TrimLeft(b[:len(b)-len(restB)], "0")
+			order = cmp.Or(cmp.Compare(len(m), len(n)), cmp.Compare(m, n))
+		}
+		if a, b = restA, restB; order != 0 {
+			return order
+		}
+	}
+	return cmp.Compare(a, b)
 }
 
 func (d *Dir) Fill(buf []byte, seq uint64) (int, error) {
