@@ -26,7 +26,7 @@ type channel struct {
 	cq     *weft.CQ
 	out    [outboxSize][messageSize]byte
 	unused []uint64 // indexes into out
-	op     [1]weft.Op
+	queued []weft.Op
 	done   [outboxSize]weft.Completion
 }
 
@@ -57,9 +57,15 @@ func (c *channel) read() (message, error) {
 // tail returns that of the last message, until the next read.
 func (c *channel) tail() ([]byte, error) { return parseTail(c.rest) }
 
-// tell sends m without waiting for the peer. If that fails, so will read. It may
-// wait while a frame is copied, so a Sender does not call it under its lock.
+// tell sends what is queued and then m, without waiting for the peer. If that fails, so will
+// read. It may wait while a frame is copied, so a Sender does not call it under its lock.
 func (c *channel) tell(m message, tail ...byte) {
+	c.queue(m, tail...)
+	c.flush()
+}
+
+// queue holds m back for the next flush. Each that shares one spares both sides a wake-up.
+func (c *channel) queue(m message, tail ...byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.unused) == 0 {
@@ -73,12 +79,19 @@ func (c *channel) tell(m message, tail ...byte) {
 	}
 	last := len(c.unused) - 1
 	id := c.unused[last]
-	c.op[0] = weft.Op{Kind: weft.OpSend, Buf: appendTail(m.put(&c.out[id]), tail), ID: id}
-	if _, err := c.conn.Post(c.cq, c.op[:]...); err != nil {
-		c.refused(err)
+	c.unused, c.queued = c.unused[:last], append(c.queued, weft.Op{Kind: weft.OpSend, Buf: appendTail(m.put(&c.out[id]), tail), ID: id})
+}
+
+func (c *channel) flush() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.queued) == 0 {
 		return
 	}
-	c.unused = c.unused[:last]
+	if _, err := c.conn.Post(c.cq, c.queued...); err != nil {
+		c.refused(err)
+	}
+	c.queued = c.queued[:0]
 }
 
 // refused follows a failed operation. If the connection has ended, read is left to

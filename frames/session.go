@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"math/bits"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,7 @@ type session struct {
 	*channel
 	stream  *stream
 	granted uint64 // the set of slots that the sender may write; under the receiver's lock
+	spare   uint64 // those that it has yet to be told of; under that lock
 	owesEnd bool   // the sender's end has had no answer; under that lock
 	probing atomic.Bool
 	done    chan struct{} // closed when the connection has ended
@@ -47,9 +49,20 @@ func (r *Receiver) begin(conn *weft.Conn, st *stream) {
 	r.running.Go(s.run)
 }
 
+// grant lets the sender write a set of slots. While it has two others, the word can wait for the next.
 func (s *session) grant(set uint64) {
-	s.granted |= set
-	s.tell(message{kindFree, [5]uint64{set}})
+	s.spare |= set
+	if bits.OnesCount64(s.granted) < 2 {
+		s.queueSpare()
+		s.flush()
+	}
+}
+
+func (s *session) queueSpare() {
+	if s.spare != 0 {
+		s.queue(message{kindFree, [5]uint64{s.spare}})
+		s.granted, s.spare = s.granted|s.spare, 0
+	}
 }
 
 // confess passes on the receiver's failure, if it has one.
@@ -123,6 +136,7 @@ func (s *session) gotFrame(index uint64, h header) error {
 		return broken("it sent frame %d while %d was unconfirmed", h.seq, st.settled)
 	}
 	s.granted &^= 1 << index
+	s.grant(0)
 	b := &r.pool.slots[index]
 	b.header, b.stream, b.missed = h, st, h.seq-st.next
 	b.meta, st.next = append(b.meta[:0], meta...), h.seq+1

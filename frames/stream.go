@@ -97,7 +97,9 @@ func (r *Receiver) settle(st *stream, seq, stamp uint64) {
 	st.position = position{seq + 1, st.delivered + 1}
 	switch m := (message{kindTaken, [5]uint64{seq, st.delivered, stamp}}); {
 	case r.session != nil && r.session.stream == st:
-		r.session.tell(m)
+		r.session.queue(m)
+		r.session.queueSpare()
+		r.session.flush()
 		r.session.answerEnd()
 	case r.admitted == st:
 		r.untold = append(r.untold, m)

@@ -9,12 +9,15 @@ import (
 	"github.com/weft/weft"
 )
 
+const latencyDelay = 50 * time.Millisecond
+
 // A transfer is a sender's work on one connection. One goroutine writes frames,
 // which can take a processor for as long as a copy does, and another listens.
 type transfer struct {
 	o *outlet
 	*channel
 	welcome welcome
+	overdue *time.Timer // sends the latencies that no frame has taken along
 
 	// Under the sender's lock:
 	credit  uint64 // the set of the receiver's slots that may be written
@@ -30,6 +33,8 @@ type transfer struct {
 
 // run returns nil when the receiver has acknowledged the end of the stream.
 func (t *transfer) run() error {
+	t.overdue = time.AfterFunc(latencyDelay, t.flush)
+	defer t.overdue.Stop()
 	var writer sync.WaitGroup
 	writer.Go(t.write)
 	err := t.listen()
@@ -97,7 +102,8 @@ func (t *transfer) gotTaken(seq, delivered, stamp uint64) error {
 		o.OnLatency(seq, time.Duration(now-stamp))
 	}
 	if t.welcome.flags&flagLatency != 0 {
-		t.tell(message{kindLatency, [5]uint64{seq, now - stamp}})
+		t.queue(message{kindLatency, [5]uint64{seq, now - stamp}})
+		t.overdue.Reset(latencyDelay)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -187,6 +193,7 @@ func (t *transfer) prepare() bool {
 // post returns when the buffers of t.ops are this side's again.
 func (t *transfer) post(cq *weft.CQ) error {
 	pending, failure := t.conn.Post(cq, t.ops[:]...)
+	t.flush()
 	for pending > 0 {
 		// The end of the connection completes them.
 		n, err := cq.Wait(context.Background(), t.completions[:pending])

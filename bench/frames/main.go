@@ -18,8 +18,8 @@ var (
 	provider = flag.String("provider", "iwarp", "what carries the frames; the targets are for iwarp")
 	size     = flag.Int("size", 3_000_000, "`bytes` in a frame")
 	fps      = flag.Float64("fps", 60, "frames a second in the paced runs")
-	length   = flag.Duration("time", 10*time.Second, "how long each paced run lasts")
-	rounds   = flag.Int("rounds", 7, "turns that the paced runs take")
+	length   = flag.Duration("time", 3*time.Second, "how long each paced run lasts")
+	rounds   = flag.Int("rounds", 21, "turns that the paced runs take")
 	peak     = flag.Int("peak", 5000, "`frames` in the unpaced run; 0 leaves it out")
 	verify   = flag.Bool("verify", false, "have weft's receivers check every byte, and count that as their work")
 	plain    = flag.String("plain", "", "be an end of the plain copy: recv, or the `address` to send to")
@@ -72,14 +72,16 @@ func run(ctx context.Context, count int) error {
 		{"plain TCP to two", func() (result, error) { return plainStream(ctx, 2) }},
 	}
 	runs, lost := make([][]result, len(cases)), 0
-	for range *rounds {
-		for i, c := range cases {
-			r, err := c.run()
+	var two, cpu []float64 // each round's ratios, since the host's speed drifts
+	for round := range *rounds {
+		for _, i := range [][]int{{1, 0, 2, 3}, {3, 2, 0, 1}}[round%2] {
+			r, err := cases[i].run()
 			if err != nil {
 				return err
 			}
 			runs[i], lost = append(runs[i], r), lost+r.lost
 		}
+		two, cpu = append(two, runs[1][round].P99/runs[0][round].P99), append(cpu, runs[0][round].cpu/runs[2][round].cpu)
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer table.Flush()
@@ -95,8 +97,8 @@ func run(ctx context.Context, count int) error {
 		fmt.Fprintf(table, "%s\t%.2f\tat most %g: %s\n", name, value, target, verdicts.Judge(value <= target))
 	}
 	atMost("p99 to one, ms", m[0].P99/1e3, targetP99)
-	atMost("p99 to two, over that to one", m[1].P99/m[0].P99, targetTwoP99)
-	atMost("processor to one, over plain TCP's", m[0].cpu/m[2].cpu, targetCPU)
+	atMost("p99 to two, over that to one", harness.Median(two), targetTwoP99)
+	atMost("processor to one, over plain TCP's", harness.Median(cpu), targetCPU)
 	if *peak > 0 {
 		r, err := stream(ctx, 0, *peak, 1)
 		if err != nil {

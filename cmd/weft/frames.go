@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -104,7 +105,9 @@ func (f *framesFlags) config(opts *cli.Options) frames.Config {
 }
 
 // runFrames runs one side, and prints its report however it has ended.
-func runFrames(ctx context.Context, opts *cli.Options, run func(context.Context, *weft.Domain) ([]*video.Report, error)) error {
+func runFrames(ctx context.Context, opts *cli.Options, conns int, run func(context.Context, *weft.Domain) ([]*video.Report, error)) error {
+	// A connection's goroutines take turns. With more processors, each turn would also wake an idle thread.
+	runtime.GOMAXPROCS(min(conns, runtime.GOMAXPROCS(0)))
 	cfg := opts.Config()
 	cfg.Spin = -1 // the next frame is milliseconds away
 	d, err := weft.Open(cfg)

@@ -52,7 +52,7 @@ the report goes to stderr.`,
 				job.Wait = flags.wait
 			}
 			job.Listening = func(addr net.Addr) { cli.Announce(opts.Stderr, addr) }
-			return runFrames(cmd.Context(), opts, job.Run)
+			return runFrames(cmd.Context(), opts, 1, job.Run)
 		},
 	}
 	f := cmd.Flags()

@@ -50,7 +50,7 @@ every frame. Ctrl-C ends the stream and prints the report.`,
 			if err := flags.chooseSource(cmd, opts, &job); err != nil {
 				return err
 			}
-			return runFrames(cmd.Context(), opts, job.Run)
+			return runFrames(cmd.Context(), opts, len(job.Targets), job.Run)
 		},
 	}
 	f := cmd.Flags()

@@ -11,10 +11,6 @@ import (
 	"github.com/weft/weft/internal/wait"
 )
 
-// rawLimit is the largest transfer made without telling Go's scheduler, which
-// costs about as much as a small transfer does.
-const rawLimit = 32 << 10
-
 // linuxSocket is a descriptor that Go's poller does not know: in it, every packet
 // would wake a thread.
 type linuxSocket struct {
@@ -52,13 +48,10 @@ func adoptSocket(c *net.TCPConn, wake chan<- struct{}) (socket, error) {
 func (s *linuxSocket) read(a, b []byte) (int, error) {
 	var n int
 	var errno unix.Errno
-	switch {
-	case len(b) == 0 && len(a) <= rawLimit: // as call would; each return after a system call shows in the latency
+	if len(b) == 0 { // as call would; each return after a system call shows in the latency
 		r, _, e := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(&a[0])), uintptr(len(a)), 0, 0, 0)
 		n, errno = int(r), e
-	case len(b) == 0:
-		n, errno = s.call(unix.SYS_RECVFROM, unsafe.Pointer(&a[0]), uintptr(len(a)), 0, len(a))
-	default:
+	} else {
 		n, errno = s.callVector(unix.SYS_RECVMSG, [][]byte{a, b}, 0)
 	}
 	switch {
@@ -78,7 +71,7 @@ func (s *linuxSocket) write(v [][]byte, alone bool) (int, error) {
 	var n int
 	var errno unix.Errno
 	if len(v) == 1 {
-		n, errno = s.call(unix.SYS_SENDTO, unsafe.Pointer(&v[0][0]), uintptr(len(v[0])), flags, len(v[0]))
+		n, errno = s.call(unix.SYS_SENDTO, unsafe.Pointer(&v[0][0]), uintptr(len(v[0])), flags)
 	} else {
 		n, errno = s.callVector(unix.SYS_SENDMSG, v, flags)
 	}
@@ -89,27 +82,23 @@ func (s *linuxSocket) write(v [][]byte, alone bool) (int, error) {
 }
 
 func (s *linuxSocket) callVector(trap uintptr, v [][]byte, flags uintptr) (int, unix.Errno) {
-	size := 0
 	s.iovecs = s.iovecs[:0]
 	for _, b := range v {
 		iov := unix.Iovec{Base: &b[0]}
 		iov.SetLen(len(b))
 		s.iovecs = append(s.iovecs, iov)
-		size += len(b)
 	}
 	s.header.Iov = &s.iovecs[0]
 	s.header.SetIovlen(len(v))
-	n, errno := s.call(trap, unsafe.Pointer(&s.header), flags, 0, size)
+	n, errno := s.call(trap, unsafe.Pointer(&s.header), flags, 0)
 	clear(s.iovecs)
 	return n, errno
 }
 
-func (s *linuxSocket) call(trap uintptr, p unsafe.Pointer, a, b uintptr, size int) (int, unix.Errno) {
-	if size <= rawLimit {
-		n, _, errno := syscall.RawSyscall6(trap, uintptr(s.fd), uintptr(p), a, b, 0, 0)
-		return int(n), errno
-	}
-	n, _, errno := unix.Syscall6(trap, uintptr(s.fd), uintptr(p), a, b, 0, 0)
+// call does not tell Go's scheduler, which would wake its monitor thread. The socket never
+// blocks, so a call is a copy of about a megabyte at most, and holds a processor as any copy does.
+func (s *linuxSocket) call(trap uintptr, p unsafe.Pointer, a, b uintptr) (int, unix.Errno) {
+	n, _, errno := syscall.RawSyscall6(trap, uintptr(s.fd), uintptr(p), a, b, 0, 0)
 	return int(n), errno
 }
 

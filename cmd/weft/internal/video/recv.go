@@ -94,13 +94,11 @@ func (r *reception) loop(ctx context.Context, blocking func(func())) error {
 			blocking(func() { err = r.write(f) })
 			r.writing = false
 		}
-		if err == nil {
-			f.Confirm()
-			r.got.add(len(f.Data))
-		}
 		if f.Release(); err != nil {
 			return err
 		}
+		f.Confirm()
+		r.got.add(len(f.Data))
 	}
 	return nil
 }
