@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -10,7 +11,8 @@ import (
 )
 
 func newCopyCommand(opts *cli.Options) *cobra.Command {
-	var recursive bool
+	var job transfer.Job
+	var archive bool
 	cmd := &cobra.Command{
 		Use:   "cp SRC... DST",
 		Short: "Copy files to or from a weft serve",
@@ -18,66 +20,72 @@ func newCopyCommand(opts *cli.Options) *cobra.Command {
 
 One side is local. The other is weft://HOST:PORT/PATH, where PATH starts at the
 server's --dir and is taken as typed. A file replaces its destination only once
-it is whole, verified and on disk. Permissions and modification times are kept.
-Symbolic links and special files in a directory are skipped and reported, and
-make the exit status 1.`,
+it is whole, verified and on disk. Permissions, modification times, holes and
+symbolic links are kept. Run again, a copy skips what is unchanged and resumes a
+large file. A local - is standard input or output.`,
 		Example: `  weft cp disk.img weft://127.0.0.1:7471/
   weft cp -r weft://127.0.0.1:7471/photos .`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			jobs, err := planCopies(args, recursive)
-			if err != nil {
+			if archive {
+				job.Recursive, job.Owners, job.NoFollow = true, true, true
+			}
+			if err := planCopy(args, &job); err != nil {
 				return err
 			}
-			return runCopies(cmd.Context(), opts, jobs)
+			return runCopy(cmd.Context(), opts, job)
 		},
 	}
-	cmd.Flags().BoolVarP(&recursive, "recursive", "r", false, "copy directories and what is in them")
+	f := cmd.Flags()
+	f.BoolVarP(&job.Recursive, "recursive", "r", false, "copy directories and what is in them; -R is the same")
+	f.BoolVarP(&job.Recursive, "R", "R", false, "")
+	f.Lookup("R").Hidden = true
+	f.BoolVarP(&job.Owners, "preserve", "p", false, "keep owners and groups too, where the receiving side runs as root")
+	f.BoolVarP(&archive, "archive", "a", false, "as -r -p, and copy a source that is a symbolic link as one")
+	f.BoolVarP(&job.NoClobber, "no-clobber", "n", false, "leave alone whatever exists at the destination")
+	f.BoolVarP(&job.Checksum, "checksum", "c", false, "read all of both files to decide whether one is unchanged")
 	return cmd
 }
 
-func planCopies(args []string, recursive bool) ([]transfer.Job, error) {
+func planCopy(args []string, job *transfer.Job) (err error) {
 	if len(args) < 2 {
-		return nil, cli.Usagef("give a source and a destination")
+		return cli.Usagef("give a source and a destination")
 	}
-	sources := transfer.Expand(args[:len(args)-1])
-	to, err := transfer.ParseLocation(args[len(args)-1])
-	if err != nil {
-		return nil, err
+	if job.Destination, err = transfer.ParseLocation(args[len(args)-1]); err != nil {
+		return err
 	}
-	var jobs []transfer.Job
-	for _, source := range sources {
+	for _, source := range transfer.Expand(args[:len(args)-1]) {
 		from, err := transfer.ParseLocation(source)
 		switch {
 		case err != nil:
-			return nil, err
-		case from.Remote() && to.Remote():
-			return nil, cli.Usagef("both sides are remote: copy to this machine, and then from it")
-		case !from.Remote() && !to.Remote():
-			return nil, cli.Usagef("both sides are local: write the remote one as weft://HOST:PORT/PATH")
+			return err
+		case from.Remote() && job.Destination.Remote():
+			return cli.Usagef("both sides are remote: copy to this machine, and then from it")
+		case !from.Remote() && !job.Destination.Remote():
+			return cli.Usagef("both sides are local: write the remote one as weft://HOST:PORT/PATH")
 		}
-		jobs = append(jobs, transfer.Job{Source: from, Destination: to, Recursive: recursive, IntoDir: len(sources) > 1})
+		job.Sources = append(job.Sources, from)
 	}
-	return jobs, nil
+	return nil
 }
 
-func runCopies(ctx context.Context, opts *cli.Options, jobs []transfer.Job) error {
+func runCopy(ctx context.Context, opts *cli.Options, job transfer.Job) (err error) {
+	// Before anything else is opened, which /dev/fd/N could then name.
+	if job.Sink, err = transfer.OpenSink(ctx, job.Destination); err != nil {
+		return err
+	}
+	if job.Sink != nil && cli.SameStream(job.Sink, os.Stdout) {
+		opts.Stdout = opts.Stderr
+	}
 	d, err := opts.Open()
 	if err != nil {
 		return err
 	}
 	defer d.Close()
 	report := transfer.NewReport(opts)
-	for _, job := range jobs {
-		job.Progress, job.Report = report, report.Result
-		err := transfer.Copy(ctx, d, job)
-		report.EndProgress()
-		if err == nil {
-			continue
-		}
-		if ctx.Err() != nil {
-			return context.Canceled
-		}
-		report.Stopped(job, err)
+	job.Progress, job.Report = report, report.Result
+	if err := transfer.Copy(ctx, d, job); err != nil {
+		report.Clear()
+		return err
 	}
 	if !report.Finish() {
 		return cli.ErrReported

@@ -3,12 +3,15 @@ package transfer
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
+	"unsafe"
+
+	"golang.org/x/sys/windows"
 )
 
 // Expand replaces each local source that has * or ? in its last element by its
@@ -43,32 +46,6 @@ func matches(source string) (found []string) {
 	return found
 }
 
-// spellings holds the names that a copy has used in one directory. Two that differ
-// only in letter case are two files on Linux, and one here.
-type spellings map[string]string
-
-func (s *spellings) add(name string) error {
-	folded := strings.ToUpper(name)
-	if first, ok := (*s)[folded]; ok && first != name {
-		return fmt.Errorf("would replace %q, since Windows ignores letter case; rename one of them", first)
-	}
-	if *s == nil {
-		*s = spellings{}
-	}
-	(*s)[folded] = name
-	return nil
-}
-
-// seal syncs the temporary file, closes it and gives it its attributes. Those come
-// last because Windows may set the time of a write as late as the close.
-func (f *incoming) seal() (attrErr, err error) {
-	if err := cmp.Or(f.temp.Sync(), f.temp.Close()); err != nil {
-		return nil, err
-	}
-	root := f.dir.root
-	return cmp.Or(root.Chtimes(f.tempName, time.Time{}, f.entry.modified), root.Chmod(f.tempName, f.entry.mode)), nil
-}
-
 // replace renames a file, even over a read-only one, as other systems do.
 func replace(root *os.Root, from, to string) error {
 	err := root.Rename(from, to)
@@ -84,3 +61,73 @@ func replace(root *os.Root, from, to string) error {
 	}
 	return err
 }
+
+// factsOf has little to say here: Windows has no numbers for owners, and counts links only by handle.
+func factsOf(info fs.FileInfo) facts {
+	attributes := info.Sys().(*syscall.Win32FileAttributeData).FileAttributes
+	return facts{links: 1, sparse: attributes&windows.FILE_ATTRIBUTE_SPARSE_FILE != 0}
+}
+
+// inodeChanged returns when anything about f last changed, or now if that is unknown.
+func inodeChanged(f *os.File) time.Time {
+	var basic [5]int64 // FILE_BASIC_INFO
+	if windows.GetFileInformationByHandleEx(windows.Handle(f.Fd()), windows.FileBasicInfo, (*byte)(unsafe.Pointer(&basic)), uint32(unsafe.Sizeof(basic))) != nil {
+		return time.Now()
+	}
+	return time.Unix(0, (&windows.Filetime{LowDateTime: uint32(basic[3]), HighDateTime: uint32(basic[3] >> 32)}).Nanoseconds())
+}
+
+// nextData returns the first stretch of f from off that is no hole.
+func nextData(f *os.File, off, size int64) (start, end int64) {
+	asked, found := [2]int64{off, size - off}, [2]int64{}
+	var n uint32
+	err := windows.DeviceIoControl(windows.Handle(f.Fd()), windows.FSCTL_QUERY_ALLOCATED_RANGES,
+		(*byte)(unsafe.Pointer(&asked)), 16, (*byte)(unsafe.Pointer(&found)), 16, &n, nil)
+	switch {
+	case err == nil && n == 0:
+		return size, size
+	case (err == nil || errors.Is(err, windows.ERROR_MORE_DATA)) && found[0]+found[1] > off:
+		return min(max(found[0], off), size), min(found[0]+found[1], size)
+	}
+	return off, size
+}
+
+// allowHoles is only a wish: where there are none, zeros take their place.
+func allowHoles(f *os.File) {
+	var n uint32
+	_ = windows.DeviceIoControl(windows.Handle(f.Fd()), windows.FSCTL_SET_SPARSE, nil, 0, nil, 0, &n, nil)
+}
+
+// tryLock takes a byte far beyond the end, since a lock here also bars reading.
+func tryLock(f *os.File) bool {
+	at := &windows.Overlapped{OffsetHigh: 1<<31 - 1}
+	return windows.LockFileEx(windows.Handle(f.Fd()), windows.LOCKFILE_EXCLUSIVE_LOCK|windows.LOCKFILE_FAIL_IMMEDIATELY, 0, 1, 0, at) == nil
+}
+
+func setLinkTime(*os.File, string, time.Time) error { return nil }
+
+// inherit gives a new file the access rules of the one that it replaces.
+func (f *incoming) inherit() (lost uint16) {
+	dir := f.dir.root.Name()
+	old, err := windows.GetNamedSecurityInfo(filepath.Join(dir, f.entry.name), windows.SE_FILE_OBJECT, windows.DACL_SECURITY_INFORMATION)
+	if err != nil {
+		return lostAttributes
+	}
+	rules, _, err := old.DACL()
+	if err != nil || rules == nil { // as on FAT
+		return 0
+	}
+	what := windows.SECURITY_INFORMATION(windows.DACL_SECURITY_INFORMATION | windows.UNPROTECTED_DACL_SECURITY_INFORMATION)
+	if control, _, err := old.Control(); err == nil && control&windows.SE_DACL_PROTECTED != 0 {
+		what = windows.DACL_SECURITY_INFORMATION | windows.PROTECTED_DACL_SECURITY_INFORMATION
+	}
+	if windows.SetNamedSecurityInfo(filepath.Join(dir, f.tempName), windows.SE_FILE_OBJECT, what, nil, nil, rules, nil) != nil {
+		return lostAttributes
+	}
+	return 0
+}
+
+// inherited is for names such as /dev/stdout, which Windows lacks.
+func inherited(string) *os.File { return nil }
+
+func hasAttributes(*os.File) bool { return false }

@@ -1,11 +1,13 @@
 package transfer
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -16,6 +18,8 @@ import (
 // *os.Root, on the server, and the whole file system on the client.
 type place interface {
 	Stat(name string) (fs.FileInfo, error)
+	Lstat(name string) (fs.FileInfo, error)
+	Readlink(name string) (string, error)
 	OpenRoot(name string) (*os.Root, error)
 	OpenFile(name string, flag int, perm fs.FileMode) (*os.File, error)
 }
@@ -23,6 +27,8 @@ type place interface {
 type anywhere struct{}
 
 func (anywhere) Stat(name string) (fs.FileInfo, error)  { return os.Stat(name) }
+func (anywhere) Lstat(name string) (fs.FileInfo, error) { return os.Lstat(name) }
+func (anywhere) Readlink(name string) (string, error)   { return os.Readlink(name) }
 func (anywhere) OpenRoot(name string) (*os.Root, error) { return os.OpenRoot(name) }
 func (anywhere) OpenFile(name string, flag int, perm fs.FileMode) (*os.File, error) {
 	return os.OpenFile(name, flag, perm)
@@ -103,7 +109,20 @@ func below(dir, name string) string {
 }
 
 // scratchName names a temporary file or a marker.
-func scratchName(id int64) string { return fmt.Sprintf(".weft-%016x.part", id) }
+func scratchName(id int64) string { return fmt.Sprintf(".weft-%016x.tmp", id) }
+
+// partName names the temporary file of a large one, so that another copy finds it.
+func partName(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return fmt.Sprintf(".weft-%x.part", sum[:8])
+}
+
+var scratchSyntax = regexp.MustCompile(`^\.weft-[0-9a-f]{16}\.(tmp|part)$`)
+
+// isScratch reports whether a copy has made up name.
+func isScratch(name string) bool {
+	return strings.HasPrefix(name, ".weft-") && scratchSyntax.MatchString(name)
+}
 
 // reason drops the path from a file error. The caller has a better name for the
 // file, and a client has no business knowing where the served directory is.

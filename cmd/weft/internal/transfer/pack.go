@@ -3,106 +3,68 @@ package transfer
 import (
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
-	"runtime"
-	"syscall"
+	"path/filepath"
+	"time"
 )
 
-// A blockWriter takes a packer's blocks to an unpacker.
-type blockWriter interface {
-	// next waits for a buffer of blockSize bytes.
-	next() ([]byte, error)
-	// send passes on the first n bytes of that buffer.
-	send(n int) error
-	// drain waits until the unpacker has worked through every block.
-	drain() error
-}
+// offersPerBlock keeps the unpacker at work while the walk goes on.
+const offersPerBlock = 256
 
-var errChanged = errors.New("the source changed while it was being copied")
-
-// A source is the open top of a copy: a file or a directory.
-type source struct {
-	info fs.FileInfo
-	file *os.File
-	dir  *os.Root
-}
-
-// openSource follows a symbolic link at path, as far as from allows.
-func openSource(from place, path string, wantDir, recursive bool) (*source, error) {
-	info, err := from.Stat(path)
-	s := &source{info: info}
-	switch {
-	case err != nil:
-	case info.IsDir() && !recursive:
-		err = errors.New("is a directory; copy it with -r")
-	case info.IsDir():
-		s.dir, err = from.OpenRoot(path)
-	case wantDir:
-		err = errors.New("not a directory")
-	case !info.Mode().IsRegular():
-		err = notCopied(info.Mode())
-	default:
-		s.file, s.info, err = openRegular(from, path)
-	}
-	if err != nil {
-		return nil, reason(err)
-	}
-	return s, nil
-}
-
-func (s *source) close() {
-	if s.dir != nil {
-		s.dir.Close()
-	} else {
-		s.file.Close()
-	}
-}
-
-func openRegular(from place, path string) (*os.File, fs.FileInfo, error) {
-	// Without O_NONBLOCK, a file just replaced by a named pipe would hang here.
-	f, err := from.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	info, err := f.Stat()
-	if err == nil && !info.Mode().IsRegular() {
-		err = notCopied(info.Mode())
-	}
-	if err != nil {
-		f.Close()
-		return nil, nil, err
-	}
-	return f, info, nil
-}
-
-func notCopied(mode fs.FileMode) error {
-	return fmt.Errorf("is %s; only files and directories are copied", describe(mode))
-}
-
-// A packer writes a source as records. Trouble with one entry goes into the
+// A packer writes sources as records. Trouble with one entry goes into the
 // stream, for the unpacker to report; its methods fail only when out does.
 type packer struct {
 	out      blockWriter
 	progress Progress
 	block    []byte // the records so far, in out's buffer; nil between blocks
+	offers   int    // in block
 	marker   int64
+	source   uint32 // the one being walked
+	sums     summer
+
+	offered []offer // oldest first
+	held    int     // directories that only offered keeps open
 }
 
-func pack(s *source, out blockWriter, progress Progress) error {
+// An offer is a file that waits for its answer.
+type offer struct {
+	source
+	dir *walked // nil at the top
+}
+
+// A walked directory stays open until its last offer has been dealt with.
+type walked struct {
+	root   *os.Root
+	offers int
+	left   bool // by the walk
+}
+
+func pack(sources []*source, out blockWriter, progress Progress) error {
 	p := &packer{out: out, progress: progress, marker: rand.Int64()}
-	var err error
-	if s.dir != nil {
-		progress.Start(-1)
-		err = p.dir(s.dir, s.info, "", "", 0)
-	} else {
-		progress.Start(s.info.Size())
-		err = p.file(s.file, s.info, "")
+	p.sums.busy = func() error {
+		if err := p.put(record{kind: kindBusy}); err != nil {
+			return err
+		}
+		return p.flush()
 	}
-	if err != nil {
+	defer func() {
+		for _, o := range p.offered {
+			p.release(o.dir)
+		}
+	}()
+	for i, s := range sources {
+		p.source = uint32(i)
+		if err := p.entry(*s, nil, "", 0); err != nil {
+			return err
+		}
+	}
+	if err := p.catchUp(0); err != nil {
+		return err
+	}
+	if err := p.put(record{kind: kindEnd}); err != nil {
 		return err
 	}
 	return p.settle()
@@ -117,14 +79,15 @@ func (p *packer) reserve(n int) error {
 		return err
 	}
 	buf, err := p.out.next()
-	p.block = buf[:0:len(buf)]
+	if err == nil {
+		p.block = buf[:0:len(buf)]
+	}
 	return err
 }
 
 func (p *packer) flush() error {
 	n := len(p.block)
-	p.block = nil
-	if n == 0 {
+	if p.block, p.offers = nil, 0; n == 0 {
 		return nil
 	}
 	return p.out.send(n)
@@ -146,104 +109,162 @@ func (p *packer) put(r record) error {
 	return nil
 }
 
+func (p *packer) putEntry(r record, name string) error {
+	r.name, r.source = name, p.source
+	return p.put(r)
+}
+
 func (p *packer) omit(name string, why error) error {
-	return p.put(record{kind: kindOmitted, name: name, text: reason(why).Error()})
+	return p.putEntry(record{kind: kindOmitted, text: reason(why).Error()}, name)
 }
 
-func permissions(info fs.FileInfo) fs.FileMode {
-	if runtime.GOOS == "windows" {
-		return info.Mode().Perm() &^ 0o022 // Go reports every writable file there as writable by all
+// entry packs s, which lies at path below its top.
+func (p *packer) entry(s source, parent *walked, path string, depth int) error {
+	switch mode := s.info.Mode(); {
+	case s.stream != nil:
+		return p.offer(s, parent, record{kind: kindOffer, flags: flagStream})
+	case mode.IsDir():
+		return p.dir(s, path, depth)
+	case mode.IsRegular():
+		r := entryOf(kindOffer, s.info)
+		if r.size > sampleSize {
+			if f, _, err := openRegular(s.from, s.path); err == nil { // otherwise sending it will say why not
+				r.extra = int64(max(time.Since(inodeChanged(f)), 0))
+				f.Close()
+			}
+		}
+		return p.offer(s, parent, r)
+	case mode&fs.ModeSymlink != 0:
+		target, err := s.from.Readlink(s.path)
+		if err == nil && len(target) > maxPath {
+			err = fmt.Errorf("its target has more than %d bytes", maxPath)
+		}
+		if err != nil {
+			return p.omit(s.name, err)
+		}
+		r := entryOf(kindLink, s.info)
+		r.text = filepath.ToSlash(target)
+		return p.putEntry(r, s.name)
 	}
-	return info.Mode().Perm()
+	return p.omit(s.name, notCopied(s.info.Mode()))
 }
 
-func (p *packer) file(f *os.File, info fs.FileInfo, name string) error {
-	err := p.put(record{kind: kindFile, name: name, mode: permissions(info), modified: info.ModTime(), size: info.Size()})
-	if err != nil {
+func (p *packer) offer(s source, dir *walked, r record) error {
+	if err := p.putEntry(r, s.name); err != nil {
 		return err
 	}
-	var sum uint32
-	var trouble error
-	for left := info.Size(); left > 0 && trouble == nil; {
-		if err := p.reserve(bareLen + 1); err != nil {
+	if p.offered = append(p.offered, offer{s, dir}); dir != nil {
+		dir.offers++
+	}
+	if p.offers++; p.offers >= offersPerBlock {
+		if err := p.flush(); err != nil {
 			return err
 		}
-		// Read straight into the block, behind room for the data's record.
-		data := p.block[len(p.block)+bareLen : cap(p.block)]
-		data = data[:min(int64(len(data)), left)]
-		if _, trouble = io.ReadFull(f, data); trouble != nil {
-			break
+	}
+	return p.catchUp(maxOffers - 1)
+}
+
+// catchUp deals with the offers that have their answers, and waits for more until at most so many are left.
+func (p *packer) catchUp(atMost int) error {
+	for len(p.offered) > 0 {
+		if !p.out.answered() {
+			if len(p.offered) <= atMost && p.held < maxHeld {
+				return nil
+			}
+			if err := p.flush(); err != nil {
+				return err
+			}
 		}
-		sum = crc32.Update(sum, castagnoli, data)
-		p.block = record{kind: kindData, size: int64(len(data))}.appendTo(p.block)
-		p.block = p.block[:len(p.block)+len(data)]
-		p.progress.Add(len(data))
-		if left -= int64(len(data)); left > 0 {
-			trouble = checkUnchanged(f, info) // no use sending the rest
+		answer, err := p.out.answer()
+		if err != nil {
+			return err
+		}
+		o := p.offered[0]
+		p.offered = p.offered[1:]
+		err = p.respond(o.source, answer)
+		if p.release(o.dir); err != nil {
+			return err
 		}
 	}
-	if trouble == nil {
-		trouble = checkEnd(f, info)
-	}
-	end := record{kind: kindFileEnd, sum: sum}
-	if errors.Is(trouble, io.EOF) || errors.Is(trouble, io.ErrUnexpectedEOF) {
-		trouble = errChanged
-	}
-	if trouble != nil {
-		end.text = reason(trouble).Error()
-	}
-	return p.put(end)
+	return nil
 }
 
-func checkUnchanged(f *os.File, before fs.FileInfo) error {
-	now, err := f.Stat()
-	if err == nil && (now.Size() != before.Size() || !now.ModTime().Equal(before.ModTime())) {
-		return errChanged
+func (p *packer) release(dir *walked) {
+	if dir == nil {
+		return
 	}
-	return err
+	if dir.offers--; dir.offers == 0 && dir.left {
+		p.held--
+		dir.root.Close()
+	}
 }
 
-// checkEnd also catches files, like those in /proc, that hold more than their size.
-func checkEnd(f *os.File, before fs.FileInfo) error {
-	var more [1]byte
-	if n, _ := f.Read(more[:]); n > 0 {
-		return errChanged
-	}
-	return checkUnchanged(f, before)
-}
-
-func (p *packer) dir(dir *os.Root, info fs.FileInfo, name, path string, depth int) error {
-	if depth > 0 && p.isDestination(dir) {
-		return p.omit(name, errIntoItself)
-	}
-	err := p.put(record{kind: kindDir, name: name, mode: permissions(info), modified: info.ModTime(), size: p.marker})
+func (p *packer) dir(s source, path string, depth int) error {
+	root, err := s.from.OpenRoot(s.path)
 	if err != nil {
+		return p.omit(s.name, err)
+	}
+	dir := &walked{root: root, offers: 1} // the walk's own
+	err = p.walk(s, dir, path, depth)
+	dir.left = true
+	p.held++
+	if p.release(dir); err != nil {
+		return err
+	}
+	return p.catchUp(maxOffers - 1)
+}
+
+func (p *packer) walk(s source, dir *walked, path string, depth int) error {
+	if depth > 0 && p.isDestination(dir.root) {
+		return p.omit(s.name, errIntoItself)
+	}
+	r := entryOf(kindDir, s.info)
+	list, listErr := dir.root.Open(".")
+	if r.size = p.marker; listErr == nil {
+		defer list.Close()
+		if hasAttributes(list) {
+			r.flags |= lostAttributes
+		}
+	}
+	if err := p.putEntry(r, s.name); err != nil {
 		return err
 	}
 	if depth == 0 {
 		if err := p.settle(); err != nil { // now the marker is in place
 			return err
 		}
-		if p.isDestination(dir) {
-			return p.endDir(errIntoItself)
+		if p.isDestination(dir.root) {
+			listErr = errIntoItself
 		}
 	}
-	list, err := dir.Open(".")
-	if err != nil {
-		return p.endDir(err)
-	}
-	defer list.Close()
-	for {
-		names, listErr := list.Readdirnames(256) // in batches: a directory can be any size
-		for _, entry := range names {
-			if err := p.entry(dir, entry, below(path, entry), depth+1); err != nil {
+	for listErr == nil {
+		var names []string
+		names, listErr = list.Readdirnames(256) // in batches: a directory can be any size
+		for _, name := range names {
+			if err := p.child(dir, name, below(path, name), depth+1); err != nil {
 				return err
 			}
 		}
-		if listErr != nil {
-			return p.endDir(listErr)
-		}
 	}
+	end := record{kind: kindDirEnd}
+	if !errors.Is(listErr, io.EOF) {
+		end.text = reason(listErr).Error()
+	}
+	return p.put(end)
+}
+
+func (p *packer) child(dir *walked, name, path string, depth int) error {
+	switch {
+	case isScratch(name): // what another copy has left unfinished
+		return nil
+	case depth > maxDepth || len(path) > maxPath:
+		return p.omit(name, fmt.Errorf("lies more than %d levels or %d bytes of path deep", maxDepth, maxPath))
+	}
+	info, err := dir.root.Lstat(name)
+	if err != nil {
+		return p.omit(name, err)
+	}
+	return p.entry(source{from: dir.root, path: name, name: name, info: info}, dir, path, depth)
 }
 
 var errIntoItself = errors.New("cannot copy a directory into itself")
@@ -253,38 +274,4 @@ var errIntoItself = errors.New("cannot copy a directory into itself")
 func (p *packer) isDestination(dir *os.Root) bool {
 	_, err := dir.Lstat(scratchName(p.marker))
 	return err == nil
-}
-
-func (p *packer) endDir(why error) error {
-	end := record{kind: kindDirEnd}
-	if !errors.Is(why, io.EOF) {
-		end.text = reason(why).Error()
-	}
-	return p.put(end)
-}
-
-func (p *packer) entry(parent *os.Root, name, path string, depth int) error {
-	if depth > maxDepth || len(path) > maxPath {
-		return p.omit(name, fmt.Errorf("lies more than %d levels or %d bytes of path deep", maxDepth, maxPath))
-	}
-	info, err := parent.Lstat(name)
-	switch {
-	case err != nil:
-		return p.omit(name, err)
-	case info.IsDir():
-		dir, err := parent.OpenRoot(name)
-		if err != nil {
-			return p.omit(name, err)
-		}
-		defer dir.Close()
-		return p.dir(dir, info, name, path, depth)
-	case info.Mode().IsRegular():
-		f, info, err := openRegular(parent, name)
-		if err != nil {
-			return p.omit(name, err)
-		}
-		defer f.Close()
-		return p.file(f, info, name)
-	}
-	return p.omit(name, notCopied(info.Mode()))
 }

@@ -74,32 +74,26 @@ func (s *session) put(request record, path string) error {
 	if err != nil {
 		return err
 	}
-	to := target{
-		in: s.root, path: path, name: request.name,
-		slash: namesDir(request.text), intoDir: request.flags&flagIntoDir != 0, allowDir: true,
-	}
-	err = unpack(&writtenBlocks{channel: &s.channel, ring: ring}, to, noProgress{}, func(result record) {
-		if s.send(result) != nil {
-			s.conn.Abort() // done must not follow a result that was lost
-		}
-	})
-	if err != nil {
+	to := &target{Options: optionsOf(request.flags), in: s.root, path: path, slash: namesDir(request.text), names: &spellings{}}
+	to.Recursive, to.NoFollow = true, true // the client has chosen its sources
+	if err := unpack(&writtenBlocks{channel: &s.channel, ring: ring}, to, noProgress{}, s.queue); err != nil {
 		return err
 	}
 	return s.send(record{kind: kindDone})
 }
 
 func (s *session) get(request record, path string) error {
-	src, err := openSource(s.root, path, namesDir(request.text), request.flags&flagRecursive != 0)
+	opts := optionsOf(request.flags)
+	src, err := findSource(s.root, path, namesDir(request.text), opts)
 	if err != nil {
 		return err
 	}
-	defer src.close()
 	ring, err := s.openRing(weft.RemoteRead)
 	if err != nil {
 		return err
 	}
-	return pack(src, &offeredBlocks{channel: &s.channel, ring: ring}, noProgress{})
+	offer := func(_ uint64, n int) error { return s.send(record{kind: kindFilled, size: int64(n)}) }
+	return pack([]*source{src}, &outbound{channel: &s.channel, ring: ring, move: offer}, noProgress{})
 }
 
 // writtenBlocks reads the blocks that a client writes into the ring.
@@ -128,31 +122,4 @@ func (w *writtenBlocks) next() ([]byte, error) {
 func (w *writtenBlocks) release() error {
 	w.taken++
 	return w.send(record{kind: kindFreed})
-}
-
-// offeredBlocks leaves blocks in the ring for a client to read.
-type offeredBlocks struct {
-	channel       *channel
-	ring          ring
-	filled, freed uint64
-}
-
-func (o *offeredBlocks) next() ([]byte, error) {
-	return o.ring.slot(o.filled), o.waitUntilHeld(slots - 1)
-}
-
-func (o *offeredBlocks) send(n int) error {
-	o.filled++
-	return o.channel.send(record{kind: kindFilled, size: int64(n)})
-}
-
-func (o *offeredBlocks) drain() error { return o.waitUntilHeld(0) }
-
-func (o *offeredBlocks) waitUntilHeld(atMost uint64) error {
-	for ; o.filled-o.freed > atMost; o.freed++ {
-		if _, err := o.channel.expect(kindFreed); err != nil {
-			return err
-		}
-	}
-	return nil
 }

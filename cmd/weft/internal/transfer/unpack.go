@@ -1,57 +1,42 @@
 package transfer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io/fs"
 	"path/filepath"
-	"sync"
+	"sync/atomic"
 )
 
-// committers is how many files are synced at once. A sync takes about as long
-// for many small files together as for one.
-const committers = 32
-
-// A blockReader brings an unpacker its blocks.
-type blockReader interface {
-	// next waits for a block, which is valid until release.
-	next() ([]byte, error)
-	release() error
-}
-
-// A target is where the top of a copy goes.
+// A target is where the sources of a copy go.
 type target struct {
-	in       place
-	path     string
-	name     string // the source's name, used if path is a directory
-	slash    bool   // path was written as a directory
-	intoDir  bool   // path must be a directory already
-	allowDir bool   // the source may be a directory
+	Options
+	in    place
+	path  string
+	slash bool       // path was written as a directory
+	name  string     // of a download's one source; an upload names its own
+	names *spellings // of all sources so far
 }
 
-// resolve applies cp's rules, and returns the directory that the top entry
-// goes in and its name there.
-func (t target) resolve(isDir bool) (dir, name string, inside bool, err error) {
+// resolve applies cp's rules. It returns the directory that sources go in and, if that is not path, their one name there.
+func (t *target) resolve(isDir bool) (dir, name string, err error) {
 	info, err := t.in.Stat(t.path)
 	switch {
 	case err == nil && info.IsDir():
-		if t.name != "." || !isDir {
-			err = checkName(t.name)
-		}
-		return t.path, t.name, true, err
+		return t.path, "", nil
 	case err == nil && (t.slash || t.intoDir):
-		return "", "", false, errors.New("not a directory")
+		return "", "", errors.New("not a directory")
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return "", "", false, reason(err)
+		return "", "", reason(err)
 	case t.intoDir || t.slash && !isDir:
-		return "", "", false, errors.New("no such directory")
+		return "", "", errors.New("no such directory")
 	}
 	dir, name = filepath.Split(t.path)
 	if dir == "" {
 		dir = "."
 	}
-	return dir, name, false, checkName(name)
+	return dir, name, checkName(name)
 }
 
 // A destinationError is trouble at the destination that ends the whole copy.
@@ -59,214 +44,240 @@ type destinationError struct{ error }
 
 func (e destinationError) Unwrap() error { return e.error }
 
-// An unpacker turns records into files. Trouble with one entry below the top is
-// reported and the copy goes on; its methods fail only when the copy cannot.
+// An unpacker turns records into files. Trouble with one entry is reported and
+// the copy goes on; its methods fail only when the copy cannot.
 type unpacker struct {
-	to       target
+	*target
+	blocks   blockReader
 	progress Progress
 	report   func(record) // takes kindResult records, from many goroutines
-	flags    uint8        // for every result
+	inside   uint16       // flagInside, or 0
+	sums     summer
+	commits  *committer
 
-	dirs     []*directory // the open ones: first the top entry's parent
-	file     *incoming    // the open one, if any
-	finished bool
-
-	busy    chan struct{} // a token for each running committer
-	pending sync.WaitGroup
+	dirs   []*directory // where the walk is: first the one that the sources go in
+	open   atomic.Int32 // all directories that are not finished
+	wanted []*incoming  // the files that were not skipped, oldest first
+	file   *incoming    // the one that is arriving, if any
 }
 
-// unpack returns once every whole file is in place and every other is removed.
-func unpack(in blockReader, to target, progress Progress, report func(record)) error {
-	u := &unpacker{to: to, progress: progress, report: report, busy: make(chan struct{}, committers)}
-	defer u.close()
-	for !u.finished {
-		block, err := in.next()
-		if err != nil {
-			return err
-		}
-		if err := u.block(block); err != nil {
-			return err
-		}
-		if err := in.release(); err != nil {
-			return err
-		}
-	}
-	return nil
+// A spot is an entry's place in the copy.
+type spot struct {
+	source uint32
+	path   string // below that
 }
 
-func (u *unpacker) close() {
+// unpack returns once every whole file is in place, and every other is removed or kept to be resumed.
+func unpack(in blockReader, to *target, progress Progress, report func(record)) error {
+	u := &unpacker{target: to, blocks: in, progress: progress, report: report, sums: summer{busy: in.busy}, commits: newCommitter()}
+	err := readBlocks(in, u.record)
 	if u.file != nil {
-		u.file.discard()
+		u.file.shelve()
+	}
+	for _, f := range u.wanted {
+		f.shelve()
 	}
 	for len(u.dirs) > 0 {
 		u.leave()
 	}
-	u.pending.Wait()
-}
-
-func (u *unpacker) background(f func()) {
-	u.busy <- struct{}{}
-	u.pending.Go(func() {
-		defer func() { <-u.busy }()
-		f()
-	})
-}
-
-func (u *unpacker) fail(path string, err error) {
-	u.report(record{kind: kindResult, flags: u.flags, name: path, text: reason(err).Error()})
-}
-
-func (u *unpacker) block(b []byte) error {
-	for len(b) > 0 {
-		r, rest, err := parseRecord(b)
-		if err != nil {
-			return err
-		}
-		switch inFile := u.file != nil; {
-		case u.finished:
-			err = unexpected(r)
-		case r.kind == kindData && inFile:
-			if r.size > int64(len(rest)) || r.size > u.file.left {
-				return protocolErrorf("data runs past the end of its block or file")
-			}
-			err = u.data(rest[:r.size])
-			rest = rest[r.size:]
-		case r.kind == kindFileEnd && inFile:
-			err = u.endFile(r)
-		case r.kind == kindDirEnd && !inFile && len(u.dirs) > 1:
-			u.endDir(r)
-		case (r.kind == kindFile || r.kind == kindDir || r.kind == kindOmitted) && !inFile:
-			err = u.entry(r)
-		default:
-			err = unexpected(r)
-		}
-		if err != nil {
-			return err
-		}
-		b = rest
+	if synced := u.commits.close(); err == nil && synced != nil {
+		return destinationError{fmt.Errorf("copied, but not known to be on disk: %w", reason(synced))}
 	}
-	return nil
+	return err
+}
+
+func (u *unpacker) tell(at spot, r record) {
+	r.kind, r.flags, r.source, r.name = kindResult, r.flags|u.inside, at.source, at.path
+	u.report(r)
+}
+
+// fail reports trouble at the destination, and failSource any other.
+func (u *unpacker) fail(at spot, err error) {
+	if errors.As(err, new(clash)) {
+		u.failSource(at, err.Error())
+	} else if !errors.Is(err, errNoParent) { // which was reported once for all
+		u.tell(at, record{flags: flagThere, text: reason(err).Error()})
+	}
+}
+
+func (u *unpacker) failSource(at spot, problem string) { u.tell(at, record{text: problem}) }
+
+func (u *unpacker) record(r record, data []byte) error {
+	switch f := u.file; {
+	case f != nil && (r.kind == kindData || r.kind == kindHole):
+		return u.data(r.size, data)
+	case f != nil && r.kind == kindFileEnd:
+		return u.endFile(r)
+	case f != nil:
+	case r.kind == kindDir || r.kind == kindOffer || r.kind == kindLink || r.kind == kindOmitted:
+		return u.entry(r)
+	case r.kind == kindDirEnd && len(u.dirs) > 1:
+		if r.text != "" {
+			u.failSource(u.current().spot, r.text)
+		}
+		u.leave()
+		return nil
+	case (r.kind == kindFile || r.kind == kindUnsent) && len(u.wanted) > 0:
+		u.file, u.wanted = u.wanted[0], u.wanted[1:]
+		return u.beginFile(r)
+	case r.kind == kindEnd && len(u.dirs) == 1 && len(u.wanted) == 0:
+		return nil
+	}
+	return unexpected(r)
 }
 
 func (u *unpacker) current() *directory { return u.dirs[len(u.dirs)-1] }
 
-func (u *unpacker) entry(r record) error {
-	if len(u.dirs) == 0 {
-		return u.top(r)
+func (u *unpacker) leave() {
+	dir := u.current()
+	u.dirs = u.dirs[:len(u.dirs)-1]
+	u.commits.background(dir.release)
+}
+
+func (u *unpacker) entry(r record) (err error) {
+	at, top := spot{source: r.source}, len(u.dirs) < 2
+	if top {
+		r.name, err = u.top(r)
+	} else if at.path = below(u.current().path, r.name); !isElement(r.name) {
+		err = protocolErrorf("%q is not a file name", r.name)
 	}
-	if !isElement(r.name) {
-		return protocolErrorf("%q is not a file name", r.name)
-	}
-	parent := u.current()
-	path := below(parent.path, r.name)
-	if r.kind == kindOmitted {
-		u.fail(path, errors.New("skipped: "+r.text))
-		return nil
-	}
-	if len(u.dirs)-1 > maxDepth || len(path) > maxPath {
+	switch {
+	case err != nil:
+		return err
+	case r.kind == kindOmitted && top:
+		u.failSource(at, r.text)
+	case r.kind == kindOmitted:
+		u.failSource(at, "skipped: "+r.text)
+	case len(u.dirs)-1 > maxDepth || len(at.path) > maxPath:
 		return protocolErrorf("the tree is too deep")
-	}
-	if err := u.begin(r, path); err != nil && parent.root != nil { // a failed parent was reported once for all
-		u.fail(path, err)
+	case r.kind == kindDir:
+		return u.enter(r, at, top)
+	case r.kind == kindLink:
+		u.current().link(r, at)
+	case len(u.wanted) >= maxOffers:
+		return protocolErrorf("it has offered more than %d files at once", maxOffers)
+	default:
+		f, answer := u.current().consider(r, at)
+		if answer.kind = kindAnswer; f != nil {
+			u.wanted = append(u.wanted, f)
+		} else {
+			u.progress.Add(r.size)
+		}
+		u.blocks.queue(answer)
 	}
 	return nil
 }
 
-func (u *unpacker) top(r record) error {
-	isDir := r.kind == kindDir
-	if r.name != "" || r.kind == kindOmitted || isDir && !u.to.allowDir {
+// top returns the name of a source, and for the first opens the destination.
+func (u *unpacker) top(r record) (name string, err error) {
+	isDir, download := r.kind == kindDir, u.name != ""
+	if download && r.name != "" || isDir && !u.Recursive || r.kind == kindLink && !u.NoFollow || len(u.dirs) > 0 && (download || u.inside == 0) {
+		return "", unexpected(r)
+	}
+	if len(u.dirs) == 0 {
+		var dir string
+		if dir, name, err = u.resolve(isDir); err != nil {
+			return "", destinationError{err}
+		}
+		root, err := u.in.OpenRoot(dir)
+		if err != nil {
+			return "", destinationError{fmt.Errorf("cannot open its directory: %w", reason(err))}
+		}
+		u.dirs = append(u.dirs, u.newDirectory(nil, root))
+		u.current().names, u.current().bulk = u.names, u.commits.openVolume(root)
+		if r.kind == kindOffer {
+			u.progress.Start(r.size)
+		} else {
+			u.progress.Start(-1)
+		}
+		if name != "" {
+			return name, nil
+		}
+		u.inside = flagInside
+	}
+	switch name = u.name + r.name; {
+	case name == "" && r.flags&flagStream != 0:
+		return "", destinationError{errors.New("is a directory, and standard input has no name; add one")}
+	case !isElement(name) && (name != "." || !isDir && r.kind != kindOmitted):
+		return "", destinationError{checkName(name)}
+	}
+	return name, nil
+}
+
+// enter opens a directory. One that fails is opened too, as a stand-in that swallows its part of the stream.
+func (u *unpacker) enter(r record, at spot, top bool) error {
+	crowded := func() bool { return int(u.open.Load())-len(u.dirs) > 3*maxHeld }
+	if crowded() {
+		if u.commits.drain(); crowded() {
+			return protocolErrorf("its offers hold too many directories open")
+		}
+	}
+	dir, err := u.current().createDir(r, at)
+	if u.dirs = append(u.dirs, dir); err != nil {
+		u.fail(at, err)
+	} else if top {
+		dir.mark(r.size)
+	}
+	return nil
+}
+
+func (u *unpacker) beginFile(r record) error {
+	f := u.file
+	switch {
+	case r.kind == kindUnsent && r.text != "":
+		u.failSource(f.spot, r.text)
+		f.shelve()
+	case r.kind == kindUnsent && (f.answer.flags == answerSample || f.answer.flags == answerWhole):
+		u.progress.Add(f.entry.size)
+		f.keepOld()
+	case r.kind == kindFile && r.extra <= r.size && (r.extra == 0 || f.answer.flags == answerResume && r.extra == f.answer.size):
+		u.progress.Add(r.extra)
+		if err := f.begin(r); err != nil {
+			u.fail(f.spot, err)
+		}
+		return nil
+	default:
 		return unexpected(r)
 	}
-	dir, name, inside, err := u.to.resolve(isDir)
-	if err != nil {
-		return destinationError{err}
-	}
-	root, err := u.to.in.OpenRoot(dir)
-	if err != nil {
-		return destinationError{fmt.Errorf("cannot open its directory: %w", reason(err))}
-	}
-	if inside {
-		u.flags = flagInside
-	}
-	u.dirs = append(u.dirs, newDirectory(nil, root))
-	r.name = name
-	if err := u.begin(r, ""); err != nil {
-		return destinationError{reason(err)}
-	}
-	if isDir {
-		u.current().mark(r.size)
-		u.progress.Start(-1)
-	} else {
-		u.progress.Start(r.size)
-	}
+	u.file = nil
 	return nil
 }
 
-// begin opens an entry. One that fails is opened too, as a stand-in that
-// swallows its part of the stream.
-func (u *unpacker) begin(r record, path string) (err error) {
-	if r.kind == kindFile {
-		u.file, err = u.current().createFile(r, path)
-		return err
-	}
-	dir, err := u.current().createDir(r, path)
-	u.dirs = append(u.dirs, dir)
-	return err
-}
-
-func (u *unpacker) data(b []byte) error {
+// data takes n bytes, or with no b a hole.
+func (u *unpacker) data(n int64, b []byte) error {
 	f := u.file
-	f.left -= int64(len(b))
-	f.sum = crc32.Update(f.sum, castagnoli, b)
-	u.progress.Add(len(b))
-	if err := f.write(b); err != nil {
+	if n > f.entry.size-f.off {
+		return protocolErrorf("data runs past the end of its file")
+	}
+	u.progress.Add(n)
+	if err := f.write(n, b); err != nil {
 		// A disk that is full or failing will not take the other files either.
-		if f.path == "" {
+		u.file = nil
+		f.discard()
+		if f.path == "" && !u.intoDir {
 			return destinationError{reason(err)}
 		}
-		return destinationError{fmt.Errorf("%s: %w", f.path, reason(err))}
+		return destinationError{fmt.Errorf("%s: %w", cmp.Or(f.path, f.entry.name), reason(err))}
 	}
 	return nil
 }
 
 func (u *unpacker) endFile(end record) error {
 	f := u.file
-	if end.text == "" && f.left != 0 {
-		return protocolErrorf("a file ends %d bytes early", f.left)
+	if f.entry.flags&flagStream != 0 {
+		f.entry.size = f.off
 	}
-	u.file, u.finished = nil, len(u.dirs) == 1
-	switch {
-	case f.temp == nil: // reported when it began
-	case end.text != "":
+	if end.text == "" && f.off != f.entry.size {
+		return protocolErrorf("a file ends %d bytes early", f.entry.size-f.off)
+	}
+	u.file = nil
+	if f.temp == nil { // reported when it began
 		f.discard()
-		u.fail(f.path, errors.New(end.text))
-	case end.sum != f.sum:
+	} else if err := endProblem(end, f.sum); err != nil {
+		u.failSource(f.spot, err.Error())
 		f.discard()
-		u.fail(f.path, fmt.Errorf("checksum mismatch: sent %08x, received %08x", end.sum, f.sum))
-	default:
-		f.dir.hold()
-		u.background(func() {
-			defer f.dir.release(u.fail)
-			if err := f.commit(); err != nil {
-				u.fail(f.path, err)
-				return
-			}
-			u.report(record{kind: kindResult, flags: u.flags, name: f.path, size: f.entry.size, sum: f.sum})
-		})
+	} else {
+		u.commits.add(f)
 	}
 	return nil
-}
-
-func (u *unpacker) endDir(end record) {
-	if end.text != "" {
-		u.fail(u.current().path, errors.New(end.text))
-	}
-	u.leave()
-	u.finished = len(u.dirs) == 1
-}
-
-func (u *unpacker) leave() {
-	dir := u.current()
-	u.dirs = u.dirs[:len(u.dirs)-1]
-	u.background(func() { dir.release(u.fail) })
 }
