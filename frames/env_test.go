@@ -166,7 +166,7 @@ func send(ctx context.Context, s *Sender, n int) error {
 		if err != nil {
 			return err
 		}
-		f.Data = fill(f.Data, f.Seq)
+		f.Data, f.Meta = fill(f.Data, f.Seq), fill(f.Meta[:MaxMeta], f.Seq+1)
 		if err := s.Send(f); err != nil {
 			return err
 		}
@@ -188,6 +188,9 @@ func (e *env) intact(f Frame, size int) {
 	e.Helper()
 	if !bytes.Equal(f.Data, fill(make([]byte, size), f.Seq)) {
 		e.Fatalf("frame %d, of %d bytes, is not what was sent", f.Seq, len(f.Data))
+	}
+	if len(f.Meta) > 0 && !bytes.Equal(f.Meta, fill(make([]byte, MaxMeta), f.Seq+1)) {
+		e.Fatalf("frame %d has another's Meta", f.Seq)
 	}
 }
 

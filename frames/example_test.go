@@ -54,3 +54,37 @@ func ExampleListen() {
 		f.Release()
 	}
 }
+
+func ExampleDialAll() {
+	ctx, timecode := context.Background(), "10:00:00:00"
+	domain, err := weft.Open(weft.Config{})
+	must(err)
+	defer domain.Close()
+
+	targets := []frames.Target{{Addr: "recorder:7471", Lossless: true}, {Addr: "monitor:7471"}}
+	s, err := frames.DialAll(ctx, domain, targets, &frames.Config{MaxSize: 3110400, Name: "camera 1"})
+	must(err)
+	f, err := s.Next(ctx)
+	must(err)
+	f.Meta = append(f.Meta, timecode...)
+	err = s.Send(f)
+	must(s.CloseWithError(err))
+}
+
+func ExampleFrame_Confirm() {
+	ctx, take := context.Background(), io.Discard
+	domain, err := weft.Open(weft.Config{})
+	must(err)
+	defer domain.Close()
+
+	r, err := frames.Listen(domain, ":7471", &frames.Config{Lossless: true, Confirm: true, Exclusive: true})
+	must(err)
+	f, err := r.Recv(ctx)
+	must(err)
+	if _, err = take.Write(f.Data); err == nil {
+		f.Confirm()
+	} else {
+		r.CloseWithError(err) // the sender fails with this reason
+	}
+	f.Release()
+}

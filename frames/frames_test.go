@@ -183,6 +183,9 @@ func TestConfigsAreAgreedOrRefused(t *testing.T) {
 			{send: Config{MaxSize: small + 1}, recv: Config{MaxSize: small}, refusal: "up to 5000 bytes, and the sender's may have 5001"},
 			{send: Config{MaxSize: maxAdopted + 1, Slots: 1, Lossless: true}, refusal: "up to 268435456 bytes"},
 			{recv: Config{Lossless: true}, refusal: "only lossless"},
+			{send: Config{Name: "a"}, recv: Config{Name: "b"}, refusal: `only the stream "b"`},
+			{recv: Config{Name: "b"}, refusal: `only the stream "b"`},
+			{send: Config{Name: "é"}, recv: Config{Name: "é"}, size: defaultSize},
 		} {
 			r := e.listen(c.recv)
 			if c.refusal != "" {
@@ -196,7 +199,7 @@ func TestConfigsAreAgreedOrRefused(t *testing.T) {
 			e.check(send(e.ctx, s, 1))
 			e.take(r, c.size, 0, 0).Release()
 		}
-		for _, bad := range []Config{{MaxSize: -1}, {MaxSize: maxSize + 1}, {Slots: -1}, {Slots: maxSlots + 1}, {CloseTimeout: -1}} {
+		for _, bad := range []Config{{MaxSize: -1}, {MaxSize: maxSize + 1}, {Slots: -1}, {Slots: maxSlots + 1}, {CloseTimeout: -1}, {Name: "\xff"}, {Name: strings.Repeat("n", maxName+1)}} {
 			_, err := Dial(e.ctx, e.open(), e.vacant(), &bad)
 			e.is(err, weft.ErrRange)
 			_, err = Listen(e.open(), "127.0.0.1:0", &bad)
@@ -278,6 +281,10 @@ func TestMistakesAreRefusedAtTheCall(t *testing.T) {
 		f.Data = append(f.Data, 0)
 		e.is(s.Send(f), weft.ErrRange)
 
+		f.Data, f.Meta = f.Data[:small], make([]byte, MaxMeta+1)
+		e.is(s.Send(f), weft.ErrRange)
+
+		f.Meta = nil
 		f.Data, f.Time = fill(make([]byte, small), 0), time.Unix(1234, 5678) // still the caller's, and not its buffer
 		e.check(s.Send(f))
 		e.is(s.Send(f), errNotOnLoan)
@@ -395,13 +402,15 @@ func TestManyGoroutines(t *testing.T) {
 func TestNoAllocations(t *testing.T) {
 	onEach(t, func(e *env) {
 		for _, lossless := range []bool{false, true} {
-			s, r := e.pair(Config{MaxSize: 300_000, Lossless: lossless, OnLatency: func(uint64, time.Duration) {}})
+			s, r := e.pair(Config{MaxSize: 300_000, Lossless: lossless, Confirm: true, OnLatency: func(uint64, time.Duration) {}})
 			frame := func() {
 				f, err := s.Next(e.ctx)
 				e.check(err)
+				f.Meta = append(f.Meta, "10:00:00:00"...)
 				e.check(s.Send(f))
 				f, err = r.Recv(e.ctx)
 				e.check(err)
+				f.Confirm()
 				f.Release()
 			}
 			if n := allocs.Steady(300, frame); n != 0 {

@@ -20,7 +20,7 @@ func unhex(t *testing.T, s string) []byte {
 }
 
 func TestGoldenGreetings(t *testing.T) {
-	for flags, word := range map[uint64]string{flagLossless: "01", flagFlexible: "02"} {
+	for flags, word := range map[uint64]string{flagLossless: "01", flagFlexible: "02", flagVariable: "04"} {
 		h := hello{flags: flags, size: 0x1001, stream: 0x0807060504030201, attempt: 3, position: position{settled: 5, delivered: 4}}
 		want := "weftfrm\x01" + string(unhex(t, word+"00000000000000 0110000000000000 0102030405060708 "+
 			"0300000000000000 0500000000000000 0400000000000000"))
@@ -48,6 +48,7 @@ func TestGoldenMessages(t *testing.T) {
 			seq: 0xa2a1, length: 0xb2b1, time: -2, stamp: 0xd2d1,
 		}.message(2),
 		"02": {kind: kindLatency}, "03": {kind: kindEnd}, "04": {kind: kindFree}, "05": {kind: kindTaken}, "06": {kind: kindEnded},
+		"07": {kind: kindFailed},
 	} {
 		var b [48]byte
 		copy(b[:], unhex(t, want))
@@ -57,10 +58,19 @@ func TestGoldenMessages(t *testing.T) {
 	}
 }
 
+func TestGoldenTails(t *testing.T) {
+	h, tail := hello{size: 1}, string(unhex(t, "0300000000000000"))+"cam"
+	bare := string(h.marshal())
+	h.name = "cam"
+	if got, err := parseHello([]byte(bare + tail)); string(h.marshal()) != bare+tail || got != h || err != nil || MaxMeta != 200 {
+		t.Errorf("the hello is %x, and reads as %+v (%v)", h.marshal(), got, err)
+	}
+}
+
 // The words of the messages that no encoder names, from a receiver at work.
 func TestGoldenAnswers(t *testing.T) {
 	simulate(t, func(e *env) {
-		r := e.listen(Config{Slots: 3})
+		r := e.listen(Config{Slots: 2})
 		conn, err := e.open().Dial(e.ctx, r.Addr().String(), &weft.ConnConfig{Data: hello{size: small}.marshal()})
 		e.check(err)
 		padded := func(s string) []byte { return append(unhex(e.T, s), make([]byte, 48)...)[:48] }
@@ -72,7 +82,7 @@ func TestGoldenAnswers(t *testing.T) {
 				e.Fatalf("the receiver said %x, want %s", b[:n], want)
 			}
 		}
-		hear("0400000000000000 07")
+		hear("0400000000000000 03")
 		e.check(conn.Send(e.ctx, padded("0100000000000000 0100000000000000 0900000000000000 0000000000000000 0000000000000000 d1d2")))
 		e.check(conn.Send(e.ctx, padded("0300000000000000 0a")))
 		hear("0600000000000000 01")

@@ -60,12 +60,42 @@ func TestReceiverRefusesBadHellos(t *testing.T) {
 		good := hello{size: small}.marshal()
 		for _, data := range [][]byte{
 			nil, good[:len(good)-1], bytes.Replace(good, []byte{version}, []byte{9}, 1),
-			hello{}.marshal(), hello{size: math.MaxUint64}.marshal(), hello{size: 1, position: position{1, 2}}.marshal(),
+			hello{size: 1, name: "\xff"}.marshal(), hello{}.marshal(), hello{size: math.MaxUint64}.marshal(), hello{size: 1, position: position{1, 2}}.marshal(),
 		} {
 			_, err := e.open().Dial(e.ctx, r.Addr().String(), &weft.ConnConfig{Data: data})
 			e.is(err, weft.ErrRejected)
 		}
 	})
+}
+
+func TestTailsAndConfirmationsAreBounded(t *testing.T) {
+	for name, lie := range map[string]func(*env, *weft.Conn, *Receiver){
+		"tail past the end": func(e *env, conn *weft.Conn, _ *Receiver) {
+			m := frameAt(0, 0, 0)
+			b := appendTail(m.put(new([messageSize]byte)), []byte("four"))
+			e.check(conn.Send(e.ctx, b[:len(b)-1]))
+		},
+		"never waits for a confirmation": func(e *env, conn *weft.Conn, r *Receiver) {
+			for seq := range uint64(maxSlots) {
+				e.say(conn, frameAt(0, seq, 0))
+				f, err := r.Recv(e.ctx)
+				e.check(err)
+				f.Release()
+			}
+			e.say(conn, frameAt(0, maxSlots, 0))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(e *env) {
+				r := e.listen(Config{Slots: 1, Confirm: true})
+				conn, err := e.open().Dial(e.ctx, r.Addr().String(), &weft.ConnConfig{Data: hello{flags: flagLossless, size: small}.marshal()})
+				e.check(err)
+				lie(e, conn, r)
+				e.silent(r)
+				e.is(r.Stats().Err, weft.ErrWire)
+			})
+		})
+	}
 }
 
 func TestLaterReleasesMayAddWordsAndKinds(t *testing.T) {
@@ -151,7 +181,7 @@ func FuzzDecoders(f *testing.F) {
 		if m, err := parseMessage(b); err == nil && !bytes.HasPrefix(b, m.put(new([messageSize]byte))) {
 			t.Errorf("%+v encodes differently", m)
 		}
-		if h, err := parseHello(b); err == nil && (!bytes.HasPrefix(b, h.marshal()) || h.size > maxSize) {
+		if h, err := parseHello(b); err == nil && (!bytes.HasPrefix(b, h.marshal()) || len(h.name) > maxName || h.size > maxSize) {
 			t.Errorf("%+v encodes differently, or is too large", h)
 		}
 		if w, err := parseWelcome(b); err == nil {

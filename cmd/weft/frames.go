@@ -56,7 +56,7 @@ func (r *rate) Set(text string) error {
 }
 
 func (r rate) String() string { return fmt.Sprint(float64(r)) }
-func (rate) Type() string     { return "rate" }
+func (rate) Type() string     { return "float64" }
 
 func newFramesCommand(opts *cli.Options) *cobra.Command {
 	cmd := &cobra.Command{

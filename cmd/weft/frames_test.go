@@ -51,7 +51,9 @@ func startFrames(t *testing.T, args string, more ...string) *framesSide {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.stderr = bufio.NewReader(stderr)
+	if s.stderr = bufio.NewReader(stderr); !strings.Contains(args, "--stdin") && !strings.Contains(args, "--pattern=false") {
+		s.stdin.Close()
+	}
 	return s
 }
 
@@ -129,7 +131,8 @@ func TestFramesPipe(t *testing.T) {
 			_, _ = send.stdin.Write(input[:n*size+extra]) // a failure shows in the output
 			send.stdin.Close()
 		}()
-		if out, report := recv.end(0); !bytes.Equal([]byte(out), input[:n*size]) || !strings.Contains(report, "delivered 30, dropped 0") {
+		if out, report := recv.end(min(extra, 1)); !bytes.Equal([]byte(out), input[:n*size]) || !strings.Contains(report, "delivered 30, dropped 0") ||
+			strings.Contains(report, "the sender failed: the input ended inside frame 30") != (extra > 0) {
 			t.Errorf("got %d bytes that differ, or the wrong report:\n%s", len(out), report)
 		}
 		report, log := send.end(min(extra, 1))
@@ -142,7 +145,7 @@ func TestFramesPipe(t *testing.T) {
 func TestFramesDirectory(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	for name, text := range map[string]string{"2.png": "second.", "1.png": "first,", "3.png": "", ".hidden": "no"} {
+	for name, text := range map[string]string{"frame10.png": "second.", "Frame2.png": "first,", "frame011.png": "", ".hidden": "no", "Thumbs.db": "no", "desktop.ini": "no"} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644); err != nil {
 			t.Fatal(err)
 		}
@@ -195,7 +198,7 @@ func TestFramesKilledReceiver(t *testing.T) {
 	}
 	_ = first.cmd.Wait() // it was killed
 	got, sent := startFrames(t, "recv --verify --json --listen "+addr).report(0), send.report(0)
-	if got.Delivered < 16 || got.Delivered > 20 || got.Dropped != 0 || sent.Delivered != 20 || sent.Reconnects != 1 {
+	if got.Delivered < 17 || got.Delivered > 20 || got.Dropped != 0 || sent.Delivered != 20 || sent.Reconnects != 1 {
 		t.Errorf("the sender reports %+v\nand the second receiver %+v", sent, got)
 	}
 }
@@ -212,7 +215,9 @@ func TestFramesInterruptedInAPipe(t *testing.T) {
 	if line, _ := recv.stderr.ReadString('\n'); !strings.Contains(line, `"delivered":1,`) {
 		t.Errorf("the receiver said %q", line)
 	}
-	recv.end(0)
+	if _, log := recv.end(1); !strings.Contains(log, "may end inside it") {
+		t.Errorf("the receiver said %q", log)
+	}
 	send.interrupt()
 	if r := send.report(0); *r.Sent != 1 || r.Delivered != 1 {
 		t.Errorf("the sender reports %+v", r)
@@ -265,4 +270,141 @@ func TestFramesSecretAndTLS(t *testing.T) {
 			}
 		})
 	}
+}
+
+// feed gives a sender's standard input n frames of size bytes, each filled with its number from first.
+func (s *framesSide) feed(first, n, size int) (all []byte) {
+	s.t.Helper()
+	for i := range n {
+		all = append(all, bytes.Repeat([]byte{byte(first + i)}, size)...)
+	}
+	if _, err := s.stdin.Write(all); err != nil {
+		s.t.Fatal(err)
+	}
+	return all
+}
+
+func (s *framesSide) kill() {
+	_ = s.cmd.Process.Kill() // a failure shows in what follows
+	_ = s.cmd.Wait()
+}
+
+// await reads stderr up to a line with want in it.
+func (s *framesSide) await(want string) {
+	s.t.Helper()
+	for {
+		if line, err := s.stderr.ReadString('\n'); strings.Contains(line, want) {
+			return
+		} else if err != nil {
+			s.t.Fatalf("%v never said %q", s.cmd.Args, want)
+		}
+	}
+}
+
+func (s *framesSide) fails(want string) {
+	s.t.Helper()
+	if _, log := s.end(1); !strings.Contains(log, want) {
+		s.t.Errorf("%v said %q, want %q in it", s.cmd.Args, log, want)
+	}
+}
+
+// One camera feeds a recorder and a monitor, and both are restarted.
+func TestFramesRecorderAndMonitor(t *testing.T) {
+	t.Parallel()
+	const size = 4 * 2 * 3
+	dir := t.TempDir()
+	take, rows, codes := filepath.Join(dir, "take"), filepath.Join(dir, "rows"), filepath.Join(dir, "codes")
+	if err := os.WriteFile(codes, []byte("\ufeff10:00:00;00\r\n<é>\r\n\r\n\xff\r\n10:00:00;04"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	files := []string{"--output", take, "--meta", rows}
+	recorder, recorderAddr := startFramesRecv(t, "--lossless --count 2", files...)
+	monitor, monitorAddr := startFramesRecv(t, "--stdout")
+	camera := startFrames(t, "send --json --stdin --size 4x2x3 --fps 30000/1001 --name cam1 --lossless "+recorderAddr+" --monitor "+monitorAddr, "--meta", codes)
+	want := camera.feed(0, 4, size)
+	recorder.end(0)
+	monitor.read(size)
+	monitor.kill()
+
+	// This is what a recorder leaves that is killed as it writes.
+	if err := os.WriteFile(take, want[:2*size+5], 0o600); err != nil {
+		t.Fatal(err)
+	}
+	recorder = startFrames(t, "recv --name cam1 --listen "+recorderAddr, files...)
+	monitor = startFrames(t, "recv --stdout --listen "+monitorAddr)
+	want = append(want, camera.feed(4, 1, size)...)
+	monitor.read(size)
+	camera.stdin.Close()
+	if r := camera.report(0); r.Delivered != 5 || r.Reconnects != 1 || r.Receiver != recorderAddr || r.Name != "cam1" {
+		t.Errorf("the camera reports %+v", r)
+	}
+	recorder.end(0)
+	monitor.end(0)
+	got, _ := os.ReadFile(take) // a failure shows in the bytes
+	index, _ := os.ReadFile(rows)
+	if index = regexp.MustCompile(`"missed":0,"time":"[^"]*","size":24,?|"name":"cam1",`).ReplaceAll(index, nil); !bytes.Equal(got, want) ||
+		strings.Join(strings.Fields(string(index)), "") != `{"seq":0,"meta":"10:00:00;00"}{"seq":1,"meta":"<é>"}{"seq":2,}{"seq":3,"base64":"/w=="}{"seq":4,"meta":"10:00:00;04"}` {
+		t.Errorf("the take is %v, with\n%s", got, index)
+	}
+}
+
+func TestFramesFailureFailsTheOtherSide(t *testing.T) {
+	t.Parallel()
+	odd := filepath.Join(t.TempDir(), "odd")
+	if err := os.WriteFile(odd, []byte("xyz"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for want, flags := range map[string][]string{
+		"cannot pass on frame 0":          {"--stdout"},
+		"frames would be thrown away":     {"--json"},
+		"4 bytes where the output's have": {"--stdout", "--size=5"},
+		"no whole number of frames":       {"--output", odd},
+	} {
+		recv, addr := startFramesRecv(t, "", flags...)
+		recv.stdout.Close()
+		send := startFrames(t, "send --stdin --size 4 --lossless "+addr)
+		send.feed(0, 1, 4) // and no more, nor an end
+		send.fails(want)
+		recv.fails(want)
+	}
+	recv, addr := startFramesRecv(t, "--discard")
+	send := startFrames(t, "send --stdin --size 4 --lossless "+addr, "--meta", odd)
+	send.feed(0, 2, 4)
+	send.fails("--meta has only 1 lines")
+	recv.fails("--meta has only 1 lines")
+}
+
+func TestFramesCameraIsKilled(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ recv, next, want string }{
+		"and stays away":            {"--wait 200ms", "", "has not come back"},
+		"and restarts":              {"", "--size 4", "has restarted; what it had not sent is missing"},
+		"and restarts with a size":  {"", "--size 3", "3 bytes where the output's have 4"},
+		"and another is there":      {"--wait 2s", "--size 4 --name other", "has not come back"},
+		"and restarts, of any size": {"--any-size", "--size 3", "has restarted"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			recv, addr := startFramesRecv(t, "--stdout "+c.recv)
+			send := startFrames(t, "send --stdin --size 4 --lossless "+addr)
+			send.feed(0, 1, 4)
+			recv.read(4)
+			if send.kill(); c.next != "" {
+				startFrames(t, "send --count 1 --lossless "+c.next+" "+addr)
+			}
+			if out, log := recv.end(1); !strings.Contains(log, c.want) || (out != "") != strings.Contains(c.want, "restarted") {
+				t.Errorf("got %q more, and %q", out, log)
+			}
+		})
+	}
+}
+
+func TestFramesInputThatComesLate(t *testing.T) {
+	t.Parallel()
+	recv, addr := startFramesRecv(t, "--verify")
+	send := startFrames(t, "send --pattern=false --size 4 "+addr)
+	send.await("give --stdin")
+	send.feed(0, 1, 4)
+	send.end(2)
+	recv.fails("standard input has data")
 }

@@ -3,8 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"strings"
 
@@ -160,7 +162,7 @@ func newLogCatCommand(opts *cli.Options) *cobra.Command {
 		Long: `Print one replica's records, a line each. It does not disturb the writer.
 With --follow it waits for more, and prints each once it is durable on every replica.
 
-ADDR is HOST:PORT or weft://HOST. A file of the same name comes first.`,
+A file comes before a host of the same name; weft://HOST is always the host.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if c.Out, c.JSON = opts.Stdout, opts.JSON; c.From < 0 {
@@ -182,15 +184,14 @@ ADDR is HOST:PORT or weft://HOST. A file of the same name comes first.`,
 	return cmd
 }
 
-// namesServer tells an address from a path. A bare word is a path, so that a
-// misspelt file is not looked up as a host.
+// namesServer tells an address from a path.
 func namesServer(arg string) bool {
 	if strings.HasPrefix(arg, cli.Scheme) {
 		return true
 	}
 	_, missing := os.Lstat(arg)
 	_, err := cli.Address(arg)
-	return missing != nil && err == nil && strings.Contains(arg, ":")
+	return missing != nil && err == nil && !strings.ContainsAny(arg, `/\`)
 }
 
 func catServer(ctx context.Context, opts *cli.Options, typed string, c linelog.Cat) error {
@@ -204,7 +205,9 @@ func catServer(ctx context.Context, opts *cli.Options, typed string, c linelog.C
 	}
 	defer d.Close()
 	r, err := pmem.Dial(ctx, d, addr, nil)
-	if err != nil {
+	if errors.As(err, new(*net.DNSError)) && !strings.Contains(typed, ":") {
+		return fmt.Errorf("%s: no such file or host: %w", typed, err)
+	} else if err != nil {
 		return err
 	}
 	defer r.Close()

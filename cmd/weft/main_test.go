@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"encoding/binary"
 	"errors"
 	"io"
 	"net"
@@ -13,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 	"time"
+	"unicode/utf16"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -30,6 +32,8 @@ func TestScripts(t *testing.T) {
 		RequireExplicitExec: true,
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"serve":    scriptServe,
+			"listen":   scriptListen,
+			"saved":    scriptSaved,
 			"pingpong": scriptPingpong,
 			"endpeer":  scriptEndPeer,
 			"status":   scriptStatus,
@@ -64,7 +68,12 @@ type (
 
 // serve ARGS... starts weft serve on a free port, and sets $ADDR and $PEER.
 func scriptServe(ts *testscript.TestScript, _ bool, args []string) {
-	addr := startPeer(ts, append([]string{"serve", "--listen", "127.0.0.1:0"}, args...))
+	scriptListen(ts, false, append([]string{"serve"}, args...))
+}
+
+// listen ARGS... does the same for any command.
+func scriptListen(ts *testscript.TestScript, _ bool, args []string) {
+	addr := startPeer(ts, append(args, "--listen", "0"))
 	ts.Setenv("ADDR", addr)
 	ts.Setenv("PEER", cli.Scheme+addr)
 }
@@ -121,6 +130,15 @@ func scriptCerts(ts *testscript.TestScript, _ bool, args []string) {
 	cert, key, authority := certs.New().PEM("127.0.0.1")
 	for ending, text := range map[string][]byte{".crt": cert, ".key": key, ".ca": authority} {
 		ts.Check(os.WriteFile(ts.MkAbs(args[0]+ending), text, 0o600))
+	}
+}
+
+// saved FILE... writes FILE.bom and FILE.utf16, as cmd.exe's echo and Windows' editors would.
+func scriptSaved(ts *testscript.TestScript, _ bool, args []string) {
+	for _, name := range args {
+		text := "\ufeff" + strings.ReplaceAll(ts.ReadFile(name), "\n", " \r\n")
+		wide, err := binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune(text)))
+		ts.Check(errors.Join(err, os.WriteFile(ts.MkAbs(name+".bom"), []byte(text), 0o600), os.WriteFile(ts.MkAbs(name+".utf16"), wide, 0o600)))
 	}
 }
 

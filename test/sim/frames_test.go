@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 type show struct {
 	*world
 	lossless bool
+	confirm  bool // the receivers confirm each frame, late and out of order
 	maxSize  int
 
 	ledger sync.Mutex
@@ -27,7 +29,8 @@ type show struct {
 // reel is one sender's stream. Its frames carry its number as their Time.
 type reel struct {
 	sizes   []int
-	taken   []int // how often Recv has returned each
+	taken   []int  // how often Recv has returned each
+	safe    []bool // whether each has been confirmed
 	flushed bool
 	closed  bool // with nil
 }
@@ -41,12 +44,13 @@ func stream(w *world) {
 	w.scatter()
 	d := w.dice
 	s := &show{world: w, lossless: w.brief || d.oneIn(2), maxSize: min(w.maxSize, 100<<10)}
+	s.confirm = s.lossless && d.oneIn(2)
 	for range 2 {
 		n := 3
 		if !w.brief {
 			n = d.IntN(20)
 		}
-		r := &reel{taken: make([]int, n)}
+		r := &reel{taken: make([]int, n), safe: make([]bool, n)}
 		for range n {
 			r.sizes = append(r.sizes, pick(d, s.maxSize, d.scale(0, s.maxSize)))
 		}
@@ -114,6 +118,7 @@ func (s *show) play(number int, d dice) bool {
 			return false
 		}
 		f.Data, f.Time = f.Data[:copy(f.Data, s.frame(number, seq))], time.Unix(int64(number), 0)
+		f.Meta = append(f.Meta, pattern(int(seq), int(seq)*frames.MaxMeta/19)...)
 		asked := time.Now()
 		if !fine("Send", sender.Send(f)) {
 			f.Release()
@@ -128,6 +133,9 @@ func (s *show) play(number int, d dice) bool {
 		}
 	}
 	r.closed = fine("Close", sender.Close())
+	s.ledger.Lock()
+	s.check(!s.confirm || !r.closed || !slices.Contains(r.safe, false), "frames: Close gave nil with frames unconfirmed: %v", r.safe)
+	s.ledger.Unlock()
 	st := sender.Stats()
 	s.note("the sender has closed: %+v", st)
 	s.check(st.Sent == uint64(len(r.sizes)) && st.Delivered+st.Dropped == st.Sent && (!s.lossless || !r.closed || st.Dropped == 0),
@@ -144,7 +152,7 @@ func (s *show) watch(over context.Context, d dice, leaves bool) {
 	if leaves {
 		defer time.AfterFunc(d.upTo(time.Second), cancel).Stop()
 	}
-	receiver := must(frames.Listen(domain, s.listensOn(1), &frames.Config{MaxSize: pick(d, 0, s.maxSize), Slots: 1 + d.IntN(4), Logger: quiet}))
+	receiver := must(frames.Listen(domain, s.listensOn(1), &frames.Config{MaxSize: pick(d, 0, s.maxSize), Slots: 1 + d.IntN(4), Confirm: s.confirm, Logger: quiet}))
 	var holding sync.WaitGroup
 	next := map[int]uint64{}
 	for {
@@ -161,6 +169,12 @@ func (s *show) watch(over context.Context, d dice, leaves bool) {
 		holding.Go(func() {
 			time.Sleep(hold)
 			s.check(bytes.Equal(f.Data, want), "frames: frame %d changed before its Release", f.Seq)
+			s.ledger.Lock()
+			if number := int(f.Time.Unix()); uint(number) < uint(len(s.reels)) && f.Seq < uint64(len(s.reels[number].safe)) {
+				s.reels[number].safe[f.Seq] = true
+			}
+			s.ledger.Unlock()
+			f.Confirm()
 			f.Release()
 		})
 	}
@@ -183,6 +197,7 @@ func (s *show) received(f frames.Frame, next map[int]uint64) []byte {
 	}
 	s.reels[number].taken[f.Seq]++
 	s.check(bytes.Equal(f.Data, s.frame(number, f.Seq)), "frames: frame %d.%d has wrong bytes", number, f.Seq)
+	s.check(bytes.Equal(f.Meta, pattern(int(f.Seq), int(f.Seq)*frames.MaxMeta/19)), "frames: frame %d.%d has the wrong Meta", number, f.Seq)
 	s.check(!s.lossless || f.Missed == 0, "frames: a lossless stream missed %d", f.Missed)
 	if due, seen := next[number]; seen || !s.gone && number == 0 {
 		s.check(f.Seq == due+f.Missed, "frames: frame %d came when %d was due, with Missed %d", f.Seq, due, f.Missed)
@@ -192,12 +207,12 @@ func (s *show) received(f frames.Frame, next map[int]uint64) []byte {
 }
 
 func (s *show) audit() {
-	// Only a receiver that ends in trouble may fail to say what it took.
-	mayRepeat := s.gone && !s.disturbed.IsZero()
+	// Only a receiver that ends in trouble may fail to say what it took, or one that has yet to confirm it.
+	mayRepeat := s.gone && (!s.disturbed.IsZero() || s.confirm)
 	for number, r := range s.reels {
 		for seq, times := range r.taken {
 			s.check(times <= 1 || mayRepeat, "frames: frame %d.%d came %d times", number, seq, times)
-			proved := r.flushed || r.closed && !s.gone && s.lossless
+			proved := r.flushed || r.closed && (!s.gone || s.confirm) && s.lossless
 			owed := s.lossless || seq == len(r.taken)-1
 			s.check(times > 0 || !proved || !owed, "frames: the sender was told that frame %d.%d had arrived, and it never did", number, seq)
 		}

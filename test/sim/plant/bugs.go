@@ -59,6 +59,8 @@ var bugs = []bug{
 		"b.loan%2 == 0 && !slices.Contains(r.ready, b)", "!slices.Contains(r.ready, b)"},
 	{"missed-not-carried", "frames/session.go", // a replaced frame takes its count of losses with it
 		"b.missed += old.missed + 1", "b.missed++"},
+	{"confirmed-out-of-turn", "frames/stream.go", // one frame's confirmation also counts for those before it
+		"len(st.unsettled) > 0 && st.unsettled[0].confirmed", "len(st.unsettled) > 0 && st.unsettled[0].seq <= c.seq"},
 	{"flush-answered-early", "internal/memory/syncer.go", // a flush is answered before its sync
 		"\t\t\tif err := s.persist(ranges); err != nil {", "\t\t\tanswer(batch, v, nil)\n\t\t\terr := s.persist(ranges)\n\t\t\tif batch = batch[:0]; err != nil {"},
 	{"old-writer-not-fenced", "pmem/claim.go", // a claim leaves the last claimant connected

@@ -104,13 +104,15 @@ func (o *Options) Logger() *slog.Logger {
 	if o.Verbose {
 		level = slog.LevelDebug
 	}
-	explain := func(_ []string, a slog.Attr) slog.Attr {
+	inFlags := func(_ []string, a slog.Attr) slog.Attr {
 		if err, ok := a.Value.Any().(error); ok {
 			a.Value = slog.StringValue(Explain(err))
+		} else if a.Key == slog.MessageKey {
+			a.Value = slog.StringValue(explain(a.Value.String()))
 		}
 		return a
 	}
-	return slog.New(slog.NewTextHandler(o.Stderr, &slog.HandlerOptions{Level: level, ReplaceAttr: explain}))
+	return slog.New(slog.NewTextHandler(o.Stderr, &slog.HandlerOptions{Level: level, ReplaceAttr: inFlags}))
 }
 
 // Config returns the configuration that the flags ask for, for a subcommand

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -24,14 +23,6 @@ const (
 var ErrReported = errors.New("failed")
 
 var errInterrupted = errors.New("interrupted")
-
-var asFlags = strings.NewReplacer("Config.Providers", "--provider", "Config.Secret", "secret (--secret-file or $WEFT_SECRET)",
-	"Config.TLS.Certificates", "--tls-cert", "the authorities and name in Config.TLS", "--tls-ca and --tls-name", "Config.TLS", "--tls")
-
-// Explain returns err's text, with the library's remedies in the command's terms.
-func Explain(err error) string {
-	return asFlags.Replace(strings.TrimSpace(strings.TrimPrefix(err.Error(), "weft: ")))
-}
 
 type usageError struct{ error }
 

@@ -164,7 +164,7 @@ func (p *Peer) checkProvider(ctx context.Context, name string, add func(Finding)
 
 func fixFor(err error) string {
 	if errors.Is(err, errData) {
-		return "do not trust this provider here: leave it out of Config.Providers, update the driver and firmware " +
+		return "do not trust this provider here: leave it out of --provider and of your programs' providers, update the driver and firmware " +
 			"on both machines, and turn off relaxed PCIe ordering if it was forced on"
 	}
 	return "give both machines and every switch the same MTU, look in dmesg and in weft serve's log, " +

@@ -7,6 +7,8 @@ import (
 	"io"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/weft/weft/cmd/weft/internal/cli"
 )
 
 // Status is how a check came out.
@@ -37,7 +39,7 @@ type Finding struct {
 // because fills in f from an error. Those of weft end in "; " and a remedy, which
 // is then a better fix than the general one.
 func (f Finding) because(status Status, err error, fix string) Finding {
-	f.Status, f.Detail, f.Fix = status, strings.TrimPrefix(err.Error(), "weft: "), fix
+	f.Status, f.Detail, f.Fix = status, cli.Explain(err), fix
 	depth := 0 // a remedy in brackets belongs to one of several causes
 	for i, r := range f.Detail {
 		switch {

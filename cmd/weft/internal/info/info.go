@@ -80,7 +80,7 @@ func describe(ctx context.Context, cfg weft.Config, found weft.ProviderInfo) pro
 		p.Limits, err = probe(ctx, cfg)
 	}
 	if err != nil {
-		p.Reason = err.Error()
+		p.Reason = cli.Explain(err)
 	}
 	return p
 }

@@ -64,3 +64,27 @@ func TestAnEndlessLineIsRefused(t *testing.T) {
 		t.Errorf("got %d lines, %v", len(got), err)
 	}
 }
+
+func TestLinesAsWindowsSavesThem(t *testing.T) {
+	for _, saved := range []string{"é\r\nb\r\n", "\ufeffé\r\nb\r\n", "\xff\xfe\xe9\x00\r\x00\n\x00b\x00\r\x00\n\x00", "\xfe\xff\x00\xe9\x00\n\x00b"} {
+		if got, err := collect(t, iotest.OneByteReader(strings.NewReader(saved)), 100); !slices.Equal(got, []string{"é", "b"}) || !errors.Is(err, io.EOF) {
+			t.Errorf("%q is read as %q, %v", saved, got, err)
+		}
+	}
+	if got, _ := collect(t, strings.NewReader("\xe9\xff\xfe\n"), 100); !slices.Equal(got, []string{"\xe9\xff\xfe"}) {
+		t.Errorf("bytes with no mark are read as %q", got)
+	}
+}
+
+func TestAShortFirstLineDoesNotWaitForMore(t *testing.T) {
+	r, w := io.Pipe()
+	defer w.Close()
+	batches := make(chan batch)
+	go readLines(t.Context(), r, 100, batches)
+	if _, err := io.WriteString(w, "a\n"); err != nil {
+		t.Fatal(err)
+	}
+	if b := <-batches; len(b.lines) != 1 {
+		t.Errorf("got %q, %v", b.lines, b.err)
+	}
+}

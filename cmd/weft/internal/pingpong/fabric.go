@@ -43,7 +43,9 @@ func (s *session) openConn(ctx context.Context, d *weft.Domain) error {
 		open = s.dial
 	}
 	c, err := open(ctx, d, cfg)
-	s.fabric = connected{c}
+	if err == nil {
+		s.fabric = connected{c}
+	}
 	return err
 }
 
@@ -52,6 +54,7 @@ func (s *session) dial(ctx context.Context, d *weft.Domain, cfg *weft.ConnConfig
 	if err != nil {
 		return nil, err
 	}
+	s.named = true
 	s.Logger.Debug("pingpong: dialling", "peer", name)
 	err = s.onFabric(ctx, func(ctx context.Context) (err error) {
 		if c, err = d.Dial(ctx, name.String(), cfg); err != nil && ctx.Err() == nil {
@@ -70,6 +73,7 @@ func (s *session) accept(ctx context.Context, d *weft.Domain, cfg *weft.ConnConf
 	if err := s.control.sendName(l.Addr()); err != nil {
 		return nil, err
 	}
+	s.named = true
 	s.Logger.Debug("pingpong: accepting", "addr", l.Addr())
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -152,8 +156,9 @@ func (s *session) openEndpoint(d *weft.Domain) (err error) {
 		}
 	}
 	s.Logger.Debug("pingpong: exchanged addresses", "addr", g.endpoint.Addr(), "peer", name)
-	g.peer, err = g.endpoint.Peer(name.String())
-	s.fabric = g
+	if g.peer, err = g.endpoint.Peer(name.String()); err == nil {
+		s.named, s.fabric = true, g
+	}
 	return err
 }
 

@@ -59,6 +59,7 @@ type session struct {
 	*Test
 	client  bool
 	control *control
+	named   bool // a fabric address has been sent or received
 	fabric  fabric
 	data    *payload
 	steps   atomic.Uint64
@@ -75,9 +76,16 @@ func (t *Test) Run(ctx context.Context, d *weft.Domain, socket net.Conn, client 
 	go s.guard(ctx, cancel)
 	err := s.run(ctx, d, report)
 	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
+		err = context.Cause(ctx)
 	}
-	return explain(err)
+	if err = explain(err); errors.Is(err, errMismatch) && s.named && (s.fabric == nil || s.fabric.info().Provider == "") {
+		if errors.Is(err, weft.ErrWire) && errors.Is(err, weft.ErrPeerLost) {
+			err = mismatch("it hung up on an iWARP request") // the library guesses at TLS, which is ruled out here
+		}
+		return fmt.Errorf("the peer is there, but made no connection over the fabric, so it is probably on another provider. "+
+			"weft speaks libfabric's verbs, and not its tcp, sockets or shm: give the peer -p verbs, or run weft pingpong there (%w)", err)
+	}
+	return err
 }
 
 // guard ends a run that has stalled. It counts steps so that they need not read the clock.

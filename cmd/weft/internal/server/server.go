@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/cmd/weft/internal/cli"
 )
 
 // A Service is one thing that clients may ask for.
@@ -86,11 +87,7 @@ func (s *Server) find(name []byte) *Service {
 func (s *Server) admit(info weft.ConnInfo) (reply []byte, reject error) {
 	switch service := s.find(info.PeerData); {
 	case service == nil:
-		var names []string
-		for _, known := range s.Services {
-			names = append(names, known.Name)
-		}
-		reject = fmt.Errorf("unknown service %.32q: this is weft serve, which offers %s", info.PeerData, strings.Join(names, ", "))
+		reject = s.stranger(string(info.PeerData))
 	case service.Refusal != nil:
 		reject = service.Refusal
 	case service.running.Load() >= int64(service.Limit):
@@ -100,6 +97,20 @@ func (s *Server) admit(info weft.ConnInfo) (reply []byte, reject error) {
 		s.Log.Debug("refused a client", "peer", info.RemoteAddr, "reason", reject)
 	}
 	return nil, reject
+}
+
+// stranger tells a client that names no service what it has met.
+func (s *Server) stranger(asked string) error {
+	var names []string
+	for _, known := range s.Services {
+		name, _, _ := strings.Cut(known.Name, "/")
+		if names = append(names, name); strings.HasPrefix(asked, name+"/") {
+			err := fmt.Errorf("the client speaks %.32q, and this weft serve %q; use one release on both sides", asked, known.Name)
+			s.Log.Warn("refused a client of another release", "error", err)
+			return err
+		}
+	}
+	return fmt.Errorf("this is weft serve, which offers %s; check the address", strings.Join(names, ", "))
 }
 
 func (s *Server) session(ctx context.Context, service *Service, conn *weft.Conn) {
@@ -114,7 +125,7 @@ func (s *Server) session(ctx context.Context, service *Service, conn *weft.Conn)
 		Service: service.Name, Peer: info.RemoteAddr.String(), Provider: info.Provider, Seconds: time.Since(start).Seconds(),
 	}
 	if err != nil {
-		account.Error = err.Error()
+		account.Error = cli.Explain(err)
 		if ctx.Err() == nil {
 			s.Log.Warn("session failed", "service", account.Service, "peer", account.Peer, "error", err)
 		}

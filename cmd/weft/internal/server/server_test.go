@@ -42,7 +42,7 @@ func TestAdmission(t *testing.T) {
 		}
 		return c
 	}
-	dial("other", `unknown service "other"`)
+	dial("other", "this is weft serve")
 	dial("", "offers wait, panic, off")
 	dial("off", "switched off")
 	first := dial("wait", "")

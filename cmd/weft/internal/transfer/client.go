@@ -46,7 +46,7 @@ func connect(ctx context.Context, d *weft.Domain, addr string, request record, f
 func (c *client) open(addr string, request record) (err error) {
 	if c.conn, err = c.domain.Dial(c.ctx, addr, &weft.ConnConfig{Data: []byte(Service)}); err != nil {
 		if errors.Is(err, weft.ErrRejected) && strings.Contains(err.Error(), "cp/1") {
-			return fmt.Errorf("%w; the server is of an older release, so upgrade it", err)
+			return fmt.Errorf("%w; use one release on both sides", err)
 		}
 		return err
 	}

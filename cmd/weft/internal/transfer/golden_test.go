@@ -2,34 +2,39 @@ package transfer
 
 import (
 	"encoding/hex"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 )
 
-// These bytes and numbers are "cp/1", which every release must speak. They never change.
+// These bytes and numbers are "cp/2". To change them is to raise that version.
 func TestGoldenProtocol(t *testing.T) {
-	want, err := hex.DecodeString(strings.ReplaceAll("03 02 01ed 0002 0003 0102030405060708 0000000011121314 21222324 31323334 6162 78797a 137d898f", " ", ""))
+	want, err := hex.DecodeString(strings.ReplaceAll("07 00 0102 0002 0003 0102030405060708 0000000000000009 0000000011121314 21222324 "+
+		"00d001ed 000003e8 000003e9 00000005 31323334 6162 78797a 0eb2baa4", " ", ""))
 	if err != nil {
 		t.Fatal(err)
 	}
 	r := record{
-		kind: kindFile, flags: flagIntoDir, mode: 0o755, size: 0x0102030405060708,
-		modified: time.Unix(0x11121314, 0x21222324), sum: 0x31323334, name: "ab", text: "xyz",
+		kind: kindFile, flags: flagOwned | lostOwner, mode: 0o755 | specialBits, size: 0x0102030405060708, extra: 9,
+		modified: time.Unix(0x11121314, 0x21222324), owner: 1000, group: 1001, source: 5, sum: 0x31323334, name: "ab", text: "xyz",
 	}
 	if got, rest, err := parseRecord(want); !slices.Equal(r.appendTo(nil), want) || got != r || len(rest) != 0 || err != nil {
 		t.Errorf("the record is %x, and %x reads as %+v (%v)", r.appendTo(nil), want, got, err)
 	}
-
-	kinds := []kind{
-		kindDir, kindDirEnd, kindFile, kindData, kindFileEnd, kindOmitted,
-		kindPut, kindGet, kindReady, kindFilled, kindFreed, kindResult, kindDone, kindFailed,
+	for i, k := range []kind{
+		kindDir, kindDirEnd, kindOffer, kindLink, kindOmitted, kindUnsent, kindFile, kindData, kindHole, kindFileEnd, kindEnd, kindBusy,
+		kindPut, kindGet, kindReady, kindFilled, kindFreed, kindAnswer, kindResult, kindDone, kindFailed,
+	} {
+		if int(k) != i+1 {
+			t.Errorf("kind %d has become %d", i+1, k)
+		}
 	}
-	if !slices.Equal(kinds, []kind{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14}) {
-		t.Errorf("the kinds are %v", kinds)
-	}
-	if got := []int{flagRecursive, flagIntoDir, flagInside, slots, blockSize}; !slices.Equal(got, []int{1, 2, 4, 4, 1 << 20}) || Service != "cp/1" {
-		t.Errorf("the flags, slots and block size of %q are %v", Service, got)
+	got := fmt.Sprint(Service, slots, blockSize, maxOffers, maxHeld, sampleSize, flagStream, flagOwned, flagForeign,
+		flagInside, flagThere, flagUnchanged, flagExists, flagSummed, flagLink, flagDir, lostOwner, lostSetID, lostAttributes, lostHardLinks,
+		answerSend, answerSkip, answerSample, answerWhole, answerResume, optionsOf(0b100101), partName("a"))
+	if got != "cp/24 1048576 4096 48 131072 1 2 4 1 2 4 8 16 32 64 256 512 1024 2048 0 1 2 3 4 {true false true false false true}.weft-ca978112ca1bbdca.part" {
+		t.Errorf("the constants are %s", got)
 	}
 }

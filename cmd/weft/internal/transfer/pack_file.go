@@ -94,6 +94,9 @@ func (p *packer) sendStream(s source) error {
 	in := s.read()
 	defer in.Close()
 	for sum := uint32(0); ; {
+		if err := p.flush(); err != nil { // a slow pipe must not look like a stalled client
+			return err
+		}
 		data, err := p.room(blockSize)
 		if err != nil {
 			return err
@@ -106,9 +109,6 @@ func (p *packer) sendStream(s source) error {
 			return p.endFile(sum, nil)
 		case trouble != nil:
 			return p.endFile(sum, trouble)
-		}
-		if err := p.flush(); err != nil { // a slow pipe must not look like a stalled client
-			return err
 		}
 	}
 }

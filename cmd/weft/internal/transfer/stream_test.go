@@ -3,11 +3,13 @@ package transfer
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -35,7 +37,9 @@ func (t *tape) send(n int) error {
 	return nil
 }
 
-func (*tape) drain() error { return nil }
+func (*tape) drain() error            { return nil }
+func (*tape) answered() bool          { return true }
+func (*tape) answer() (record, error) { return record{flags: answerSend}, nil }
 
 type replay [][]byte
 
@@ -46,6 +50,9 @@ func (r *replay) next() ([]byte, error) {
 	return (*r)[0], nil
 }
 
+func (*replay) queue(record) {}
+func (*replay) busy() error  { return nil }
+
 func (r *replay) release() error {
 	*r = (*r)[1:]
 	return nil
@@ -55,10 +62,10 @@ func (r *replay) release() error {
 func unpackTo(dir string, blocks ...[]byte) (problems []string, err error) {
 	var mu sync.Mutex
 	in := replay(blocks)
-	err = unpack(&in, target{in: anywhere{}, path: dir, name: "out", allowDir: true}, noProgress{}, func(r record) {
+	err = unpack(&in, &target{Options: Options{Recursive: true}, in: anywhere{}, path: dir, name: "out", names: &spellings{}}, noProgress{}, func(r record) {
 		mu.Lock()
 		defer mu.Unlock()
-		if r.text != "" {
+		if r.text != "" && r.flags&flagLink == 0 {
 			problems = append(problems, r.text)
 		}
 	})
@@ -79,7 +86,8 @@ func stream(records ...record) (b []byte) {
 func fileRecords(name, content string) []record {
 	n := int64(len(content))
 	return []record{
-		{kind: kindFile, name: name, mode: 0o644, size: n, modified: time.Unix(1e9, 0)},
+		{kind: kindOffer, name: name, size: n},
+		{kind: kindFile, mode: 0o644, size: n, modified: time.Unix(1e9, 0)},
 		{kind: kindData, size: n, text: content},
 		{kind: kindFileEnd, sum: crc32.Checksum([]byte(content), castagnoli)},
 	}
@@ -101,7 +109,7 @@ func contents(t testing.TB, dir string) map[string]string {
 	t.Helper()
 	found, tree := map[string]string{}, os.DirFS(dir)
 	must(t, fs.WalkDir(tree, ".", func(path string, d fs.DirEntry, err error) error {
-		if err != nil || d.IsDir() {
+		if err != nil || !d.Type().IsRegular() {
 			return err
 		}
 		b, err := fs.ReadFile(tree, path)
@@ -113,8 +121,9 @@ func contents(t testing.TB, dir string) map[string]string {
 
 func TestBadStreamKeepsTheOldFile(t *testing.T) {
 	good := fileRecords("", "new")
+	end := record{kind: kindEnd}
 	flip := func(at int) []byte {
-		b := stream(good...)
+		b := stream(append(good, end)...)
 		b[at] ^= 1
 		return b
 	}
@@ -122,19 +131,26 @@ func TestBadStreamKeepsTheOldFile(t *testing.T) {
 		block []byte
 		want  string
 	}{
-		"data corrupted":     {flip(2 * bareLen), "checksum mismatch"},
+		"data corrupted":     {flip(3 * bareLen), "checksum mismatch"},
 		"header corrupted":   {flip(3), "fails its checksum"},
 		"cut in a record":    {stream(good...)[:bareLen+5], "cut off"},
-		"cut after the data": {stream(good[:2]...), "peer left"},
-		"too little data":    {stream(good[0], good[2]), "3 bytes early"},
-		"too much data":      {stream(good[0], good[1], good[1], good[2]), "past the end"},
-		"data beyond block":  {stream(good[0], record{kind: kindData, size: 3}), "past the end"},
-		"negative size":      {stream(record{kind: kindFile, size: -1}), "out of range"},
+		"cut after the data": {stream(good[:3]...), "peer left"},
+		"too little data":    {stream(good[0], good[1], good[3]), "3 bytes early"},
+		"too much data":      {stream(good[0], good[1], good[2], good[2], good[3]), "past the end"},
+		"too long a hole":    {stream(good[0], good[1], record{kind: kindHole, size: 4}), "past the end"},
+		"data beyond block":  {stream(good[0], good[1], record{kind: kindData, size: 3}), "past the end"},
+		"negative size":      {stream(record{kind: kindOffer, size: -1}), "out of range"},
 		"a name of its own":  {stream(fileRecords("other", "new")...), "out of place"},
-		"data with no file":  {stream(good[1]), "out of place"},
+		"never offered":      {stream(good[1:]...), "out of place"},
+		"never sent":         {stream(good[0], end), "out of place"},
+		"never compared":     {stream(good[0], record{kind: kindUnsent}, end), "out of place"},
+		"nothing to resume":  {stream(good[0], record{kind: kindFile, size: 3, extra: 3}, good[3], end), "out of place"},
+		"a second source":    {stream(good[0], good[0]), "out of place"},
+		"a link for a file":  {stream(record{kind: kindLink, text: "/etc"}, end), "out of place"},
+		"data with no file":  {stream(good[2]), "out of place"},
 		"end of no dir":      {stream(record{kind: kindDirEnd}), "out of place"},
-		"withdrawn":          {stream(good[0], record{kind: kindFileEnd, text: "unreadable"}), "unreadable"},
-		"directory for file": {stream(dirRecords("")...), "will not replace a file with a directory"},
+		"withdrawn":          {stream(good[0], good[1], record{kind: kindFileEnd, text: "unreadable"}, end), "unreadable"},
+		"directory for file": {stream(append(dirRecords(""), end)...), "will not replace a file with a directory"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
@@ -177,6 +193,40 @@ func TestDepthIsBounded(t *testing.T) {
 	}
 }
 
+func TestOffersAreBounded(t *testing.T) {
+	var files, dirs []record
+	for i := range maxOffers + 1 {
+		offer := record{kind: kindOffer, name: fmt.Sprint(i)}
+		files, dirs = append(files, offer), append(dirs, dirRecords(offer.name, offer)...)
+	}
+	for want, tree := range map[string][]record{"files at once": files, "directories open": dirs} {
+		if _, err := unpackTo(t.TempDir(), stream(dirRecords("", tree...)...)); !errors.Is(err, errProtocol) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestAPeersLinkIsNeverFollowed(t *testing.T) {
+	dir, outside := t.TempDir(), t.TempDir()
+	link := record{kind: kindLink, name: "way", text: outside}
+	through := slices.Concat(dirRecords("way", fileRecords("a", "x")...), fileRecords("way", "x"))
+	for _, tree := range [][]record{append([]record{link}, through...), through} { // in one copy, and in the next
+		// A file that is refused is skipped, so the stream is also out of step.
+		if problems, _ := unpackTo(dir, stream(dirRecords("", tree...)...)); len(contents(t, outside)) != 0 || problems == nil && runtime.GOOS != "windows" {
+			t.Errorf("reported %q, and wrote %q", problems, contents(t, outside))
+		}
+	}
+}
+
+func TestSumZeros(t *testing.T) {
+	before := crc32.Checksum([]byte("before"), castagnoli)
+	for _, n := range []int{0, 1, 2, 255, 4096, 1<<20 + 3} {
+		if got, want := sumZeros(before, int64(n)), crc32.Update(before, castagnoli, make([]byte, n)); got != want {
+			t.Errorf("%d zeros give %08x, want %08x", n, got, want)
+		}
+	}
+}
+
 func TestChangingSourceIsNoticed(t *testing.T) {
 	for name, change := range map[string]func(path string) error{
 		"shrinks": func(path string) error { return os.Truncate(path, blockSize) },
@@ -189,11 +239,10 @@ func TestChangingSourceIsNoticed(t *testing.T) {
 			path, dir := filepath.Join(t.TempDir(), "source"), t.TempDir()
 			must(t, os.WriteFile(path, make([]byte, 3*blockSize), 0o600))
 			must(t, os.Chtimes(path, time.Time{}, time.Unix(1e9, 0)))
-			src, err := openSource(anywhere{}, path, false, false)
+			src, err := findSource(anywhere{}, path, false, Options{})
 			must(t, err)
-			defer src.close()
 			out := &tape{onSend: sync.OnceFunc(func() { must(t, change(path)) })}
-			must(t, pack(src, out, noProgress{}))
+			must(t, pack([]*source{src}, out, noProgress{}))
 			problems, err := unpackTo(dir, out.blocks...)
 			if err != nil || !slices.Equal(problems, []string{errChanged.Error()}) {
 				t.Errorf("got %q, %v", problems, err)
@@ -207,7 +256,7 @@ func TestChangingSourceIsNoticed(t *testing.T) {
 
 func FuzzParseRecord(f *testing.F) {
 	f.Add(stream(fileRecords("name", "content")...))
-	f.Add(stream(record{kind: kindPut, flags: flagIntoDir, name: "a", text: "b/"}))
+	f.Add(stream(record{kind: kindPut, flags: 1, name: "a", text: "b/"}))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		for _, b := range [][]byte{b, resealed(b)} {
 			r, rest, err := parseRecord(b)
@@ -241,7 +290,7 @@ func resealed(b []byte) []byte {
 func FuzzUnpack(f *testing.F) {
 	f.Add(stream(fileRecords("", "content")...))
 	f.Add(stream(dirRecords("", slices.Concat(
-		fileRecords("a", "x"), dirRecords("b", fileRecords("c", "")...), []record{{kind: kindOmitted, name: "d", text: "why"}},
+		fileRecords("a", "x"), dirRecords("b", fileRecords("c", "")...), []record{{kind: kindOmitted, name: "d", text: "why"}, {kind: kindLink, name: "e", text: "b"}},
 	)...)...))
 	f.Fuzz(func(t *testing.T, block []byte) {
 		dir := t.TempDir()
@@ -253,8 +302,11 @@ func FuzzUnpack(f *testing.F) {
 			if filepath.Dir(path) == dir && d.Name() != "out" {
 				t.Errorf("%s is outside the destination", path)
 			}
-			if scratch, _ := filepath.Match(".weft-*.part", d.Name()); scratch && !bytes.Contains(block, []byte(d.Name())) {
+			if scratch, _ := filepath.Match(".weft-*.tmp", d.Name()); scratch && !bytes.Contains(block, []byte(d.Name())) {
 				t.Errorf("%s is left behind", path)
+			}
+			if d.Type() == fs.ModeSymlink {
+				return nil
 			}
 			return os.Chmod(path, 0o700) // so that it can be walked and removed
 		}))
