@@ -4,6 +4,8 @@ package interop
 
 import (
 	"bufio"
+	"bytes"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -126,27 +128,34 @@ func TestWindowsCommandWithLinux(t *testing.T) {
 		}
 	})
 
-	t.Run("Ctrl-C leaves nothing behind", func(t *testing.T) {
-		served, back := writeFiles(t, modified, "huge"), t.TempDir()
-		if err := os.Truncate(filepath.Join(served, "huge"), 8<<30); err != nil {
+	t.Run("Ctrl-C leaves a part to resume", func(t *testing.T) {
+		served, back := t.TempDir(), t.TempDir()
+		if err := os.WriteFile(filepath.Join(served, "huge"), bytes.Repeat([]byte("warp and weft\n"), 40<<20), 0o600); err != nil {
 			t.Fatal(err)
 		}
+		url := linux.serve(t, served) + "huge"
 		var said strings.Builder
-		cp := windows.with(t, "cp", linux.serve(t, served)+"huge", dosPath(back))
+		cp := windows.with(t, "cp", url, dosPath(back))
 		cp.Stderr = &said
 		if err := cp.Start(); err != nil {
 			t.Fatal(err)
 		}
-		files := func() []string {
-			found, _ := filepath.Glob(filepath.Join(back, "*")) // fails only for a bad pattern
-			return found
+		part := func() int64 {
+			found, _ := filepath.Glob(filepath.Join(back, ".weft-*.part")) // fails only for a bad pattern
+			if info, err := os.Stat(strings.Join(found, "")); err == nil {
+				return info.Size()
+			}
+			return 0
 		}
-		for end := time.Now().Add(time.Minute); files() == nil && time.Now().Before(end); {
+		for end := time.Now().Add(time.Minute); part() == 0 && time.Now().Before(end); {
 			time.Sleep(2 * time.Millisecond)
 		}
-		began := files() != nil
-		if status := windows.interrupt(cp, 1); !began || status != 1 || said.String() != "weft cp: interrupted\n" || files() != nil {
-			t.Errorf("began: %t; ended with %v, said %q and left %v", began, cp.ProcessState, &said, files())
+		if status := windows.interrupt(cp, 1); status != 1 || said.String() != "weft cp: interrupted\n" || part() == 0 {
+			t.Fatalf("ended with %v, said %q and left %d bytes", cp.ProcessState, &said, part())
+		}
+		want := fmt.Sprintf(`"resumed_at":%d`, part())
+		if out, err := windows.with(t, "cp", "--json", url, dosPath(back)).CombinedOutput(); err != nil || !strings.Contains(string(out), want) || part() != 0 {
+			t.Errorf("ended with %v, and does not say %s:\n%s", err, want, out)
 		}
 	})
 }
