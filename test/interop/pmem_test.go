@@ -39,7 +39,7 @@ func TestFileSystems(t *testing.T) {
 	lab.Require(t)
 	lab.RequireProgram(t, "/sbin/mkfs.xfs", "xfsprogs")
 	lab.RequireProgram(t, "/sbin/mkfs.btrfs", "btrfs-progs")
-	s := suite{"guest", []string{lab.BuildTest(t, "./fsguest"), "-mount"}}
+	s := suite{"guest", []string{lab.BuildTest(t, "./fsguest"), "-mount", "-weft", lab.Build(t, "github.com/weft/weft/cmd/weft")}}
 	s.check(t, lab.Guest{
 		Driver: "rxe", Script: prelude + "/sbin/modprobe -a loop ext4 xfs btrfs overlay\n" + s.script(), Timeout: suiteLimit + time.Minute,
 	}.Run(t))

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -53,12 +54,12 @@ func eachVolume(t *testing.T, free int64, f func(*volume)) {
 	}
 }
 
-func newVolume(t *testing.T, kind string, overlay bool) *volume {
+func newVolume(t *testing.T, kind string, overlay bool, options ...string) *volume {
 	v := &volume{T: t, kind: kind, base: t.TempDir(), overlay: overlay}
 	v.ok(unix.Mount("images", v.base, "tmpfs", 0, ""))
 	t.Cleanup(func() { v.ok(unix.Unmount(v.base, unix.MNT_DETACH)) })
 	v.ok(errors.Join(os.WriteFile(v.at("image"), nil, 0o600), os.Truncate(v.at("image"), 300*mib))) // the least for XFS
-	v.must(append(mkfs[kind], v.at("image"))...)
+	v.must(slices.Concat(mkfs[kind], options, []string{v.at("image")})...)
 	v.mount()
 	return v
 }
