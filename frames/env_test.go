@@ -17,6 +17,7 @@ import (
 	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/iwarp"
 	"github.com/weft/weft/internal/provider/simulated"
+	"github.com/weft/weft/internal/wait"
 	"github.com/weft/weft/test/lab"
 )
 
@@ -59,6 +60,8 @@ func goStopwatch() stopwatch {
 // simulate runs a test on a simulated network and a fake clock.
 func simulate(t *testing.T, test func(*env)) {
 	defer fabric.Store(nil)
+	wait.FakeClock.Store(true)
+	defer wait.FakeClock.Store(false)
 	defer func(system func() stopwatch) { newStopwatch = system }(newStopwatch)
 	newStopwatch = goStopwatch
 	synctest.Test(t, func(t *testing.T) {

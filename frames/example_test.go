@@ -84,7 +84,8 @@ func ExampleFrame_Confirm() {
 	if _, err = take.Write(f.Data); err == nil {
 		f.Confirm()
 	} else {
-		r.CloseWithError(err) // the sender fails with this reason
+		err = r.CloseWithError(err) // the sender fails with this reason
 	}
 	f.Release()
+	must(err)
 }

@@ -1,7 +1,10 @@
 // Package wait has what spinning and parking need from the operating system.
 package wait
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+)
 
 // Signal puts a signal on ch unless one is there already.
 func Signal(ch chan<- struct{}) {
@@ -19,6 +22,9 @@ func soonApart(ch chan<- struct{}) {
 		Signal(ch)
 	}()
 }
+
+// FakeClock is set by a test while it is in a synctest bubble, whose timers nothing outside may share.
+var FakeClock atomic.Bool
 
 // SoonDelay is the delay that Soon aims for.
 const SoonDelay = 100 * time.Microsecond

@@ -21,7 +21,7 @@ var soon struct {
 
 // Soon signals ch after about SoonDelay, or as soon after as the system can.
 func Soon(ch chan<- struct{}) {
-	if race.Enabled {
+	if race.Enabled || FakeClock.Load() {
 		soonApart(ch)
 		return
 	}

@@ -105,7 +105,7 @@ func (p *packer) sendStream(s source) error {
 		switch sum = p.putData(data[:n], sum); {
 		case s.ctx.Err() != nil: // which may also be why the writer has stopped
 			return context.Cause(s.ctx)
-		case trouble == io.EOF: //nolint:errorlint // a wrapped one is no clean end
+		case trouble == io.EOF:
 			return p.endFile(sum, nil)
 		case trouble != nil:
 			return p.endFile(sum, trouble)
