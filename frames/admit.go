@@ -47,7 +47,7 @@ func (r *Receiver) admit(info weft.ConnInfo) (*stream, welcome, error) {
 		return nil, welcome{}, err
 	}
 	st := &stream{id: h.stream, lossless: h.flags&flagLossless != 0}
-	st.Stream = Stream{Name: h.name, Lossless: st.lossless, VariableSize: h.flags&flagVariable != 0, From: info.RemoteAddr}
+	st.Stream = Stream{ID: h.stream, Name: h.name, Lossless: st.lossless, VariableSize: h.flags&flagVariable != 0, From: info.RemoteAddr}
 	limit := uint64(cmp.Or(r.cfg.MaxSize, maxAdopted))
 	switch {
 	case r.cfg.Name != "" && h.name != r.cfg.Name:

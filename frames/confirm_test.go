@@ -48,6 +48,7 @@ func TestOnlyConfirmedFramesAreDelivered(t *testing.T) {
 		for _, f := range got {
 			f.Confirm()
 		}
+		e.check(r.Close())
 		wait()
 		e.counts(s.Stats(), 4, 4, 0)
 	})
@@ -98,6 +99,19 @@ func TestReceiversFailureFailsALosslessSender(t *testing.T) {
 			e.failed(send(e.ctx, s, defaultSlots+1), "the receiver failed: disk full")
 			e.failed(s.Close(), "disk full")
 		}
+	})
+}
+
+func TestReceiverCanFailAfterTheEnd(t *testing.T) {
+	everywhere(t, func(e *env) {
+		s, r := e.pair(Config{MaxSize: small, Lossless: true, Confirm: true})
+		e.check(send(e.ctx, s, 1))
+		closed := make(chan error)
+		go func() { closed <- s.Close() }()
+		e.take(r, small, 0, 0).Confirm()
+		e.eof(r)
+		e.check(r.CloseWithError(errors.New("sync failed")))
+		e.failed(<-closed, "sync failed")
 	})
 }
 

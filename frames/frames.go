@@ -58,7 +58,9 @@ type Config struct {
 	Lossless bool
 	// Confirm makes a receiver count a lossless frame as delivered at [Frame.Confirm],
 	// and not when Recv returns it. Until then the sender keeps the frame for the next
-	// receiver, and its Flush and Close wait.
+	// receiver, and its Flush and Close wait. Its Close also waits until Recv has given
+	// io.EOF and is called again, or the Receiver is closed, so that a failure to finish
+	// the file can still reach it.
 	Confirm bool
 	// Name names a sender's stream, in up to 64 bytes of UTF-8. A receiver with a Name
 	// refuses every other stream.
@@ -105,6 +107,8 @@ func validName(name string) bool { return len(name) <= maxName && utf8.ValidStri
 
 // Stream describes one Sender to a receiver. A sender that has restarted is a new Stream.
 type Stream struct {
+	// ID is the Sender's own, chosen at random. Every receiver sees the same.
+	ID uint64
 	// Name, Lossless and VariableSize are as the sender set them for this receiver.
 	Name                   string
 	Lossless, VariableSize bool

@@ -91,7 +91,10 @@ func (r *Receiver) Recv(ctx context.Context) (Frame, error) {
 func (r *Receiver) tryRecv() (Frame, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch r.paused = false; {
+	if r.paused {
+		r.resume()
+	}
+	switch {
 	case r.ctx.Err() != nil:
 		return Frame{}, context.Cause(r.ctx)
 	case len(r.ready) == 0 && r.end != nil:
@@ -122,6 +125,13 @@ func (r *Receiver) tryRecv() (Frame, error) {
 		signal(r.arrived)
 	}
 	return f, nil
+}
+
+// resume follows the program's dealing with the end of a stream.
+func (r *Receiver) resume() {
+	if r.paused = false; r.session != nil && r.ctx.Err() == nil {
+		r.session.answerEnd()
+	}
 }
 
 func (r *Receiver) release(f Frame) {
@@ -164,7 +174,10 @@ func (r *Receiver) Close() error { return r.CloseWithError(nil) }
 func (r *Receiver) CloseWithError(cause error) (err error) {
 	r.once.Do(func() {
 		r.mu.Lock()
-		if r.failure = cause; r.session != nil {
+		if r.failure = cause; cause == nil {
+			r.end = nil
+			r.resume()
+		} else if r.session != nil {
 			r.session.confess()
 		}
 		r.stop(errClosed)

@@ -86,7 +86,7 @@ func (r *Receiver) confirms(st *stream) bool { return r.cfg.Confirm && st.lossle
 
 // finished reports whether a stream needs its sender no longer.
 func (r *Receiver) finished(st *stream) bool {
-	return st.ended && (!r.confirms(st) || st.settled == st.next)
+	return st.ended && (!r.confirms(st) || st.settled == st.next && r.end == nil && !r.paused)
 }
 
 // settle tells the sender that a frame is delivered.

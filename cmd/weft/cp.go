@@ -70,7 +70,7 @@ func planCopy(args []string, job *transfer.Job) (err error) {
 
 func runCopy(ctx context.Context, opts *cli.Options, job transfer.Job) (err error) {
 	// Before anything else is opened, which /dev/fd/N could then name.
-	if job.Sink, err = transfer.OpenSink(ctx, job.Destination); err != nil {
+	if job.Sink, err = transfer.OpenSink(ctx, job); err != nil {
 		return err
 	}
 	if job.Sink != nil && cli.SameStream(job.Sink, os.Stdout) {

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -62,7 +64,7 @@ the report goes to stderr.`,
 	f.Uint64Var(&flags.count, "count", 0, "stop after this many frames (default: when the stream ends)")
 	f.BoolVar(&flags.lossless, "lossless", false, "refuse a sender that may drop frames")
 	f.BoolVar(&flags.stdout, "stdout", false, "write the frames' bytes to standard output")
-	f.StringVarP(&flags.output, "output", "o", "", "append the frames' bytes to this `file`")
+	f.StringVarP(&flags.output, "output", "o", "", "record the frames' bytes in this new `file`, or go on with its unfinished take")
 	f.BoolVar(&flags.discard, "discard", false, "only measure, and throw the frames away")
 	f.BoolVar(&flags.anySize, "any-size", false, "write out frames that differ in size")
 	f.StringVar(&flags.meta, "meta", "", "append a JSON line for each frame to this `file`: its number, time and the sender's --meta")
@@ -77,46 +79,42 @@ the report goes to stderr.`,
 
 func (f *recvFlags) openOutputs(cmd *cobra.Command, opts *cli.Options, job *video.Recv) (err error) {
 	signal.Ignore(syscall.SIGPIPE) // a reader that leaves must not take the report with it
-	out := &video.Output{File: os.Stdout, Path: "/dev/stdout", Size: int(f.size), AnySize: f.anySize}
-	switch {
+	out := &video.Output{Size: int(f.size), AnySize: f.anySize}
+	switch job.Output = out; {
 	case f.stdout || f.output == "-":
-		if cli.IsTerminal(os.Stdout) {
+		if out.Frames = os.Stdout; cli.IsTerminal(os.Stdout) {
 			return cli.Usagef("--stdout would write raw frames to a terminal: pipe or redirect it")
 		}
 	case cmd.Flags().Changed("output"):
-		if out.File, err = appendTo(f.output); err != nil {
+		if out.Frames, err = appendTo(cmd.Context(), f.output); err != nil {
 			return fmt.Errorf("--output: %w", err)
 		}
-		out.Path = f.output
 	default:
-		out.File = nil
 		job.Discard, job.Measuring = f.discard, opts.JSON || cli.IsTerminal(os.Stdout)
 	}
 	if cmd.Flags().Changed("meta") {
-		meta, err := appendTo(f.meta)
-		if err != nil {
+		if out.Rows, err = appendTo(cmd.Context(), f.meta); err != nil {
 			return fmt.Errorf("--meta: %w", err)
 		}
-		if cli.SameStream(meta, out.File) {
+		if cli.SameStream(out.Rows, out.Frames) {
 			return cli.Usagef("--meta would be written among the frames: give it a file of its own")
 		}
-		job.Meta = video.NewMetaWriter(meta)
 	}
-	if cli.SameStream(out.File, os.Stderr) {
+	if cli.SameStream(out.Frames, os.Stderr) {
 		return cli.Usagef("messages would be written among the frames: send stderr somewhere else")
 	}
-	if out.File == os.Stdout || cli.SameStream(out.File, os.Stdout) {
+	if cli.SameStream(out.Frames, os.Stdout) || cli.SameStream(out.Rows, os.Stdout) {
 		opts.Stdout = opts.Stderr
 	}
-	if out.File != nil {
-		job.Output = out
+	if out.Open() && out.Frames != nil && out.Frames != os.Stdout {
+		return errors.New("--output or --meta already holds a finished take, or something else; name new files, or append with --stdout and >>")
 	}
 	return nil
 }
 
-func appendTo(path string) (*os.File, error) {
+func appendTo(ctx context.Context, path string) (*os.File, error) {
 	if path == "-" {
 		return os.Stdout, nil
 	}
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+	return cli.OpenFile(ctx, path, os.O_WRONLY|os.O_CREATE|os.O_APPEND)
 }

@@ -30,7 +30,7 @@ func newFramesSendCommand(opts *cli.Options) *cobra.Command {
 
 By default the newest frame wins, and a slow receiver costs frames. With
 --lossless it slows the sender, and exit status 0 means that it has written out
-every frame. Ctrl-C ends the stream and prints the report.`,
+every frame that was sent. Ctrl-C ends the stream and prints the report.`,
 		Example: `  weft frames send 127.0.0.1 --size 3MB --fps 60 --count 600
   ffmpeg -re -i in.mp4 -f rawvideo -pix_fmt nv12 -s 1920x1080 - |
     weft frames send --lossless recorder --monitor screen --stdin --size 1920x1080x1.5 --fps 0`,
@@ -98,6 +98,8 @@ func (f *sendFlags) chooseSource(cmd *cobra.Command, opts *cli.Options, job *vid
 		return cli.Usagef("--stdin needs --size: the bytes in one frame")
 	case f.stdin && cli.IsTerminal(os.Stdin):
 		return cli.Usagef("--stdin would read raw frames from a terminal: pipe or redirect them")
+	case f.stdin && job.Meta.Reads(os.Stdin):
+		return cli.Usagef("--stdin and --meta would read the same input: give the lines a file or a named pipe")
 	case f.stdin:
 		job.Source = video.Raw{Input: os.Stdin}
 	case cmd.Flags().Changed("dir"):
@@ -106,7 +108,8 @@ func (f *sendFlags) chooseSource(cmd *cobra.Command, opts *cli.Options, job *vid
 			return fmt.Errorf("--dir: %w", err)
 		}
 		job.Source, varied = d, d.Varied
-	case !f.pattern && !cli.IsTerminal(os.Stdin) && !job.Meta.Reads(os.Stdin):
+	}
+	if !f.stdin && !f.pattern && !cli.IsTerminal(os.Stdin) && !job.Meta.Reads(os.Stdin) {
 		job.Objected, err = objectToInput(os.Stdin, opts.Stderr)
 	}
 	job.Config = f.config(opts)
@@ -123,14 +126,14 @@ func objectToInput(input io.Reader, stderr io.Writer) (<-chan error, error) {
 			close(ended)
 			return
 		}
-		objection <- cli.Usagef("standard input has data that would be ignored: give --stdin and --size to send it, or --pattern for the test pattern")
+		objection <- cli.Usagef("standard input has data that would be ignored: give --stdin and --size to send it, or if it is not for weft add <%s", os.DevNull)
 	}()
 	select {
 	case err := <-objection:
 		return nil, err
 	case <-ended:
 	case <-time.After(250 * time.Millisecond):
-		fmt.Fprintln(stderr, "sending the test pattern; to send standard input, give --stdin")
+		fmt.Fprintln(stderr, "standard input is open, and is not being sent; to send it, give --stdin")
 	}
 	return objection, nil
 }

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -318,19 +319,26 @@ func TestFramesRecorderAndMonitor(t *testing.T) {
 		t.Fatal(err)
 	}
 	files := []string{"--output", take, "--meta", rows}
-	recorder, recorderAddr := startFramesRecv(t, "--lossless --count 2", files...)
+	recorder, recorderAddr := startFramesRecv(t, "--lossless", files...)
 	monitor, monitorAddr := startFramesRecv(t, "--stdout")
 	camera := startFrames(t, "send --json --stdin --size 4x2x3 --fps 30000/1001 --name cam1 --lossless "+recorderAddr+" --monitor "+monitorAddr, "--meta", codes)
 	want := camera.feed(0, 4, size)
-	recorder.end(0)
+	for index := []byte(nil); bytes.Count(index, []byte("\n")) < 4 && !t.Failed(); time.Sleep(time.Millisecond) {
+		index, _ = os.ReadFile(rows) // it is there by now
+	}
+	recorder.kill()
 	monitor.read(size)
 	monitor.kill()
 
-	// This is what a recorder leaves that is killed as it writes.
-	if err := os.WriteFile(take, want[:2*size+5], 0o600); err != nil {
-		t.Fatal(err)
+	// A recorder that is killed may leave a frame that it has not confirmed, and parts of the next and of a row.
+	for path, more := range map[string]string{take: strings.Repeat("?", size+5), rows: `{"seq":4}` + "\n{"} {
+		if had, err := os.ReadFile(path); err != nil || os.WriteFile(path, append(had, more...), 0o600) != nil {
+			t.Fatal("cannot spoil", path)
+		}
 	}
-	recorder = startFrames(t, "recv --name cam1 --listen "+recorderAddr, files...)
+	rival := startFrames(t, "send --lossless --size 24 --name cam2 "+recorderAddr)
+	recorder = startFrames(t, "recv --listen "+recorderAddr, files...)
+	rival.fails(`takes only the stream "cam1"`)
 	monitor = startFrames(t, "recv --stdout --listen "+monitorAddr)
 	want = append(want, camera.feed(4, 1, size)...)
 	monitor.read(size)
@@ -340,6 +348,9 @@ func TestFramesRecorderAndMonitor(t *testing.T) {
 	}
 	recorder.end(0)
 	monitor.end(0)
+	if left, _ := filepath.Glob(filepath.Join(dir, ".*")); left != nil {
+		t.Errorf("the finished take has left %v", left)
+	}
 	got, _ := os.ReadFile(take) // a failure shows in the bytes
 	index, _ := os.ReadFile(rows)
 	if index = regexp.MustCompile(`"missed":0,"time":"[^"]*","size":24,?|"name":"cam1",`).ReplaceAll(index, nil); !bytes.Equal(got, want) ||
@@ -358,7 +369,6 @@ func TestFramesFailureFailsTheOtherSide(t *testing.T) {
 		"cannot pass on frame 0":          {"--stdout"},
 		"frames would be thrown away":     {"--json"},
 		"4 bytes where the output's have": {"--stdout", "--size=5"},
-		"no whole number of frames":       {"--output", odd},
 	} {
 		recv, addr := startFramesRecv(t, "", flags...)
 		recv.stdout.Close()
@@ -372,6 +382,12 @@ func TestFramesFailureFailsTheOtherSide(t *testing.T) {
 	send.feed(0, 2, 4)
 	send.fails("--meta has only 1 lines")
 	recv.fails("--meta has only 1 lines")
+
+	recv, addr = startFramesRecv(t, "--discard")
+	send = startFrames(t, "send --stdin --size 4 --lossless "+addr, "--meta", odd)
+	send.stdin.Close()
+	send.fails("more lines than the 0 frames")
+	recv.fails("more lines than the 0 frames")
 }
 
 func TestFramesCameraIsKilled(t *testing.T) {
@@ -379,6 +395,7 @@ func TestFramesCameraIsKilled(t *testing.T) {
 	for name, c := range map[string]struct{ recv, next, want string }{
 		"and stays away":            {"--wait 200ms", "", "has not come back"},
 		"and restarts":              {"", "--size 4", "has restarted; what it had not sent is missing"},
+		"and restarts with nothing": {"", "nothing", "has restarted; what"},
 		"and restarts with a size":  {"", "--size 3", "3 bytes where the output's have 4"},
 		"and another is there":      {"--wait 2s", "--size 4 --name other", "has not come back"},
 		"and restarts, of any size": {"--any-size", "--size 3", "has restarted"},
@@ -389,10 +406,12 @@ func TestFramesCameraIsKilled(t *testing.T) {
 			send := startFrames(t, "send --stdin --size 4 --lossless "+addr)
 			send.feed(0, 1, 4)
 			recv.read(4)
-			if send.kill(); c.next != "" {
+			if send.kill(); c.next == "nothing" {
+				startFrames(t, "send --stdin --size 4 --lossless "+addr).stdin.Close()
+			} else if c.next != "" {
 				startFrames(t, "send --count 1 --lossless "+c.next+" "+addr)
 			}
-			if out, log := recv.end(1); !strings.Contains(log, c.want) || (out != "") != strings.Contains(c.want, "restarted") {
+			if out, log := recv.end(1); !strings.Contains(log, c.want) || (out != "") != (strings.Contains(c.want, "restarted") && c.next != "nothing") {
 				t.Errorf("got %q more, and %q", out, log)
 			}
 		})
@@ -407,4 +426,56 @@ func TestFramesInputThatComesLate(t *testing.T) {
 	send.feed(0, 1, 4)
 	send.end(2)
 	recv.fails("standard input has data")
+}
+
+// The recorder is killed again and again at full speed, and the take has each frame once, with its row.
+func TestFramesKilledRecorderWritesEachFrameOnce(t *testing.T) {
+	t.Parallel()
+	const size, kills = 80_000, 8
+	dir := t.TempDir()
+	take, rows := filepath.Join(dir, "take"), filepath.Join(dir, "rows")
+	files := []string{"--provider=iwarp", "--output", take, "--meta", rows}
+	recorder, addr := startFramesRecv(t, "", files...)
+	camera := startFrames(t, "send --stdin --size 80000 --fps 0 --slots 16 --lossless "+addr)
+	enough, fed := make(chan struct{}), make(chan int)
+	go func() {
+		for n := 0; ; n++ {
+			select {
+			case <-enough:
+				camera.stdin.Close()
+				fed <- n
+				return
+			default:
+				_, _ = camera.stdin.Write(bytes.Repeat([]byte{byte(n / 3)}, size)) // a failure shows in the count
+			}
+		}
+	}()
+	length := func() int64 {
+		info, _ := os.Stat(take) // it is there by now
+		return info.Size()
+	}
+	for range kills {
+		for was, start := length(), time.Now(); length() < was+20*size; time.Sleep(time.Millisecond) {
+			if time.Since(start) > time.Minute {
+				recorder.end(0)
+			}
+		}
+		recorder.kill()
+		recorder = startFrames(t, "recv --listen "+addr, files...)
+	}
+	close(enough)
+	n := <-fed
+	camera.end(0)
+	recorder.end(0)
+	got, _ := os.ReadFile(take) // a failure shows in the length
+	index, _ := os.ReadFile(rows)
+	lines := strings.Fields(string(index))
+	if len(got) != n*size || len(lines) != n {
+		t.Fatalf("%d frames became %d bytes and %d rows", n, len(got), len(lines))
+	}
+	for i, line := range lines {
+		if !strings.HasPrefix(line, fmt.Sprintf(`{"seq":%d,`, i)) || bytes.Count(got[i*size:][:size], []byte{byte(i / 3)}) != size {
+			t.Fatalf("frame %d is wrong, or its row %s", i, line)
+		}
+	}
 }

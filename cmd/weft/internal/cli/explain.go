@@ -7,7 +7,11 @@ import "strings"
 var inFlags = strings.NewReplacer(
 	": weft: ", ": ", ": pmem: ", ": ", ": frames: ", ": ", "\nweft: ", "\n", "\npmem: ", "\n", "\nframes: ", "\n",
 
+	"context deadline exceeded", "timed out",
+	"path escapes from parent", "a symbolic link leads out of the directory",
+
 	// Any connection
+	"called Abort", "was stopped",
 	"iwarp to Config.Providers", "iwarp to --provider",
 	"one in Config.Providers", "one in --provider",
 	"set the same Config.Secret", "give the same secret (--secret-file or $WEFT_SECRET)",

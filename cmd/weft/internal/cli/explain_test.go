@@ -16,7 +16,7 @@ import (
 
 // goName finds a field, a function or a constant of weft's.
 var goName = regexp.MustCompile(`\b[A-Za-z]*Config\b|\b(weft|frames|pmem|stream|[A-Z][a-z]+)\.[A-Z][a-z]|\b(Wire|Op|Err|Max|Remote|Open|Map|New|Parse|Require)[A-Z][a-z]|` +
-	`[a-z,;] (Accept|Alloc|Append|Close|Dial|Endpoint|Flush|Follow|Listen|Map|Next|Persist|Records|Recv|Register|Release|Send|Trim|Hosted)\b`)
+	`[a-z,;] (Abort|Accept|Call|Poll|Post|Read|Wait|WaitNotice|Write|Alloc|Append|Close|Dial|Endpoint|Flush|Follow|Listen|Map|Next|Persist|Records|Recv|Register|Release|Send|Trim|Hosted)\b`)
 
 // literals calls f for each string in the source of the command and of the packages that it links.
 func literals(t *testing.T, f func(file, text string)) {

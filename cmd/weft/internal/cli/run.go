@@ -89,3 +89,24 @@ func noteStart(cmd *cobra.Command, started *bool) {
 		noteStart(sub, started)
 	}
 }
+
+// Unblocked returns when call does or ctx ends, since a pipe can keep a call waiting for ever.
+func Unblocked(ctx context.Context, call func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// OpenFile is os.OpenFile for what may be a named pipe, which waits for its other end.
+func OpenFile(ctx context.Context, path string, flag int) (*os.File, error) {
+	var f *os.File
+	if err := Unblocked(ctx, func() (err error) { f, err = os.OpenFile(path, flag, 0o666); return err }); err != nil {
+		return nil, err
+	}
+	return f, nil
+}

@@ -160,11 +160,6 @@ func (c *copier) download(ctx context.Context, from Location, to *target) error 
 
 func (c *copier) localTarget() *target {
 	path := c.Destination.Path
-	if info, err := os.Lstat(path); err == nil && info.Mode()&os.ModeSymlink != 0 {
-		if resolved, err := filepath.EvalSymlinks(path); err == nil {
-			path = resolved // as cp does, write through a link that the user named
-		}
-	}
 	if trimmed := strings.TrimRightFunc(path, isSeparator); trimmed != filepath.VolumeName(path) {
 		path = trimmed
 	}
@@ -173,7 +168,7 @@ func (c *copier) localTarget() *target {
 
 func isSeparator(r rune) bool { return r == '/' || r == filepath.Separator }
 
-var losses = []string{"owner", "set-ID bits", "extended attributes", "hard links"} // from lostOwner on
+var losses = []string{"owner", "set-ID bits", "extended attributes", "hard links", "permissions or time"} // from lostOwner on
 
 func (c *copier) report(cl *client, from Location, r record) {
 	to := c.Destination

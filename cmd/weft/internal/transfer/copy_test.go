@@ -238,6 +238,15 @@ func TestOnlyWhatIsUnchangedIsSkipped(t *testing.T) {
 		w.put(w.from, "large", large)
 		expect("large", "")
 
+		// Another source, which is older than the copy.
+		other := slices.Clone(large)
+		other[len(other)/3]++
+		w.put(w.from, "other/large", other)
+		must(w, os.Remove(filepath.Join(w.to, "large")))
+		w.copy("other/large")
+		must(w, os.RemoveAll(filepath.Join(w.from, "other")))
+		expect("large", "")
+
 		large[len(large)/2]++
 		w.put(w.to, "large", large)
 		w.Checksum = true

@@ -28,7 +28,8 @@ type directory struct {
 	bulk    bool        // it is on the committer's volume
 	names   *spellings
 	marker  string
-	touched bool     // entries have been added
+	added   bool // something other than the marker
+	touched bool
 	self    *os.File // once it is touched, if it can be read
 	holds   atomic.Int32
 }
@@ -62,7 +63,7 @@ func (d *directory) isCopy() bool { return d.parent != nil && d.entry.name != ".
 
 // touch comes before anything is added to d.
 func (d *directory) touch() {
-	if d.touched {
+	if d.added = true; d.touched {
 		return
 	}
 	if d.touched = true; d.isCopy() && d.before != nil && d.before.Mode()&0o200 == 0 {
@@ -111,7 +112,9 @@ func (d *directory) setAttributes() (err error) {
 		lost = want.flags & lostAny
 	}
 	if d.before != nil && d.u.NoClobber {
-		want.mode, want.modified = d.before.Mode()&modeBits, now.ModTime()
+		if want.mode, want.modified = d.before.Mode()&modeBits, d.before.ModTime(); d.added {
+			want.modified = now.ModTime()
+		}
 	} else {
 		lost |= d.u.keepOwner(want, now, func(owner, group int) error { return in.Lchown(want.name, owner, group) })
 	}
@@ -125,6 +128,9 @@ func (d *directory) setAttributes() (err error) {
 				lost |= lostSetID
 			}
 		}
+	}
+	if d.before != nil && errors.Is(err, fs.ErrPermission) { // a shared one, whose owner is somebody else
+		lost, err = lost|lostModeOrTime, nil
 	}
 	if lost != 0 {
 		d.u.tell(d.spot, record{flags: flagDir | lost})
@@ -164,6 +170,7 @@ func attributeError(err error) error {
 // files, each entry will say so.
 func (d *directory) mark(id int64) {
 	d.touch()
+	d.added = false
 	if f, err := d.root.OpenFile(scratchName(id), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
 		f.Close()
 		d.marker = scratchName(id)
@@ -206,7 +213,11 @@ func (d *directory) createDir(r record, at spot) (sub *directory, err error) {
 	}
 	if sub.before, err = d.look(r.name, fs.ModeDir); err == nil && sub.before == nil {
 		d.touch()
-		if err = d.root.Mkdir(r.name, 0o700); errors.Is(err, fs.ErrExist) { // another copy was first
+		perm := r.mode.Perm()&^0o022 | 0o700 // near enough, if the copy is killed
+		if d.u.Owners {
+			perm = 0o700 // its group is not yet the one that those are for
+		}
+		if err = d.root.Mkdir(r.name, perm); errors.Is(err, fs.ErrExist) { // another copy was first
 			sub.before, err = d.root.Lstat(r.name)
 		}
 	}

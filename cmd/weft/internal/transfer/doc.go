@@ -34,7 +34,7 @@ const (
 	blockSize = 1 << 20
 
 	maxOffers = 4096 // files that have been offered, and not yet sent or skipped
-	maxHeld   = 48   // directories that stay open for those, once the walk has left them
+	maxHeld   = 32   // directories that stay open for those, once the walk has left them
 )
 
 const (

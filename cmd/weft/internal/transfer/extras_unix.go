@@ -4,6 +4,7 @@ package transfer
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"os"
 	"slices"
@@ -37,15 +38,16 @@ func attributeNames(f *os.File) []string {
 	if n, err = unix.Flistxattr(int(f.Fd()), list); err != nil {
 		return nil
 	}
-	// The system gives every file these.
+	// weft or the system gives every file these.
 	return slices.DeleteFunc(strings.Split(string(list[:n]), "\x00"), func(name string) bool {
-		return slices.Contains([]string{"", "security.selinux", "security.ima", "security.evm", "system.nfs4_acl", "com.apple.provenance"}, name)
+		return slices.Contains([]string{"", versionAttribute, "security.selinux", "security.ima", "security.evm", "system.nfs4_acl", "com.apple.provenance"}, name)
 	})
 }
 
 func hasAttributes(f *os.File) bool { return len(attributeNames(f)) > 0 }
 
 func copyAttributes(from, to *os.File) (failure error) {
+	_ = unix.Fremovexattr(int(to.Fd()), "system.posix_acl_access") // which it has only if its directory gave it one
 	for _, name := range attributeNames(from) {
 		value := make([]byte, 64<<10)
 		n, err := unix.Fgetxattr(int(from.Fd()), name, value)
@@ -57,4 +59,19 @@ func copyAttributes(from, to *os.File) (failure error) {
 		failure = cmp.Or(failure, err)
 	}
 	return failure
+}
+
+// versionAttribute holds, on the copy of a large file, the version of its source.
+const versionAttribute = "user.weft.source"
+
+func copiedVersion(f *os.File) int64 {
+	var b [8]byte
+	if n, err := unix.Fgetxattr(int(f.Fd()), versionAttribute, b[:]); err != nil || n != len(b) {
+		return 0
+	}
+	return int64(binary.BigEndian.Uint64(b[:]))
+}
+
+func setCopiedVersion(f *os.File, version int64) {
+	_ = unix.Fsetxattr(int(f.Fd()), versionAttribute, binary.BigEndian.AppendUint64(nil, uint64(version)), 0) // without it, the next copy reads all of both
 }

@@ -4,6 +4,7 @@ package transfer
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -26,13 +27,18 @@ func factsOf(info fs.FileInfo) facts {
 	return facts{owned: true, owner: st.Uid, group: st.Gid, device: uint64(st.Dev), links: uint64(st.Nlink), sparse: st.Blocks*512 < st.Size}
 }
 
-// inodeChanged returns when anything about f last changed, or now if that is unknown.
-func inodeChanged(f *os.File) time.Time {
+func identityOf(f *os.File) string {
 	var st unix.Stat_t
 	if unix.Fstat(int(f.Fd()), &st) != nil {
-		return time.Now()
+		return ""
 	}
-	return time.Unix(st.Ctim.Unix())
+	return fmt.Sprint(st.Dev, st.Ino, st.Ctim)
+}
+
+func descriptorLimit() uint64 {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // zero is the careful answer
+	return limit.Cur
 }
 
 func allowHoles(*os.File) {}

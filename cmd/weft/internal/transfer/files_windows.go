@@ -3,6 +3,7 @@ package transfer
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -68,14 +69,22 @@ func factsOf(info fs.FileInfo) facts {
 	return facts{links: 1, sparse: attributes&windows.FILE_ATTRIBUTE_SPARSE_FILE != 0}
 }
 
-// inodeChanged returns when anything about f last changed, or now if that is unknown.
-func inodeChanged(f *os.File) time.Time {
-	var basic [5]int64 // FILE_BASIC_INFO
-	if windows.GetFileInformationByHandleEx(windows.Handle(f.Fd()), windows.FileBasicInfo, (*byte)(unsafe.Pointer(&basic)), uint32(unsafe.Sizeof(basic))) != nil {
-		return time.Now()
+func identityOf(f *os.File) string {
+	var basic [5]int64 // FILE_BASIC_INFO, whose fourth is the time of the last change of any kind
+	var info windows.ByHandleFileInformation
+	h := windows.Handle(f.Fd())
+	if windows.GetFileInformationByHandle(h, &info) != nil ||
+		windows.GetFileInformationByHandleEx(h, windows.FileBasicInfo, (*byte)(unsafe.Pointer(&basic)), uint32(unsafe.Sizeof(basic))) != nil || basic[3] == 0 {
+		return ""
 	}
-	return time.Unix(0, (&windows.Filetime{LowDateTime: uint32(basic[3]), HighDateTime: uint32(basic[3] >> 32)}).Nanoseconds())
+	return fmt.Sprint(info.VolumeSerialNumber, info.FileIndexHigh, info.FileIndexLow, basic[3])
 }
+
+// A copy remembers no version here, so it is compared whole.
+func copiedVersion(*os.File) int64     { return 0 }
+func setCopiedVersion(*os.File, int64) {}
+
+func descriptorLimit() uint64 { return 1 << 20 }
 
 // nextData returns the first stretch of f from off that is no hole.
 func nextData(f *os.File, off, size int64) (start, end int64) {

@@ -32,9 +32,9 @@ func TestGoldenProtocol(t *testing.T) {
 		}
 	}
 	got := fmt.Sprint(Service, slots, blockSize, maxOffers, maxHeld, sampleSize, flagStream, flagOwned, flagForeign,
-		flagInside, flagThere, flagUnchanged, flagExists, flagSummed, flagLink, flagDir, lostOwner, lostSetID, lostAttributes, lostHardLinks,
+		flagInside, flagThere, flagUnchanged, flagExists, flagSummed, flagLink, flagDir, lostOwner, lostSetID, lostAttributes, lostHardLinks, lostModeOrTime,
 		answerSend, answerSkip, answerSample, answerWhole, answerResume, optionsOf(0b100101), partName("a"))
-	if got != "cp/24 1048576 4096 48 131072 1 2 4 1 2 4 8 16 32 64 256 512 1024 2048 0 1 2 3 4 {true false true false false true}.weft-ca978112ca1bbdca.part" {
+	if got != "cp/24 1048576 4096 32 131072 1 2 4 1 2 4 8 16 32 64 256 512 1024 2048 4096 0 1 2 3 4 {true false true false false true}.weft-ca978112ca1bbdca.part" {
 		t.Errorf("the constants are %s", got)
 	}
 }

@@ -25,8 +25,9 @@ type incoming struct {
 	dir   *directory
 	entry record
 	spot
-	old    fs.FileInfo // what has its name now, or nil
-	answer record
+	old     fs.FileInfo // what has its name now, or nil
+	answer  record
+	version int64 // the source's when it was offered
 
 	temp     *os.File // nil until it begins, and if it could not be made
 	tempName string
@@ -50,7 +51,7 @@ func (d *directory) consider(r record, at spot) (*incoming, record) {
 		d.u.tell(at, record{flags: flagExists, size: r.size})
 		return nil, record{flags: answerSkip}
 	}
-	f := &incoming{dir: d, entry: r, spot: at, old: old}
+	f := &incoming{dir: d, entry: r, spot: at, old: old, version: r.extra}
 	if d.hold(); r.flags&flagStream == 0 && !f.compare() && r.size >= resumable && f.openPart(0) {
 		if info, err := f.temp.Stat(); err == nil && info.Size() <= r.size {
 			if sum, err := d.u.sums.prefix(f.temp, info, info.Size()); err == nil {
@@ -73,8 +74,8 @@ func (f *incoming) compare() bool {
 		return false
 	}
 	defer old.Close()
-	// Ages need no agreement between the clocks.
-	whole := r.size <= sampleSize || u.Checksum || time.Duration(r.extra) < time.Since(inodeChanged(old))
+	// A sample will do only for a copy of this very version, and is then a check on the copy.
+	whole := r.size <= sampleSize || u.Checksum || f.version == 0 || copiedVersion(old) != f.version
 	sum, err := u.sums.file(old, info, whole)
 	if err != nil || info.Size() != r.size {
 		return false
@@ -96,8 +97,14 @@ func (f *incoming) keepOld() {
 	var err error
 	if !sameTime(f.old.ModTime(), r.modified) {
 		err = root.Chtimes(r.name, time.Time{}, r.modified)
-	} else if r.size > sampleSize && f.answer.flags == answerWhole {
-		_ = root.Chtimes(r.name, time.Time{}, r.modified) // this only makes the inode newer, so that a sample will do next time
+	}
+	if f.version != 0 && f.answer.flags == answerWhole {
+		if old, info, err := openRegular(root, r.name); err == nil {
+			if os.SameFile(info, f.old) && versionOf(old) != f.version { // it may be its own source
+				setCopiedVersion(old, f.version)
+			}
+			old.Close()
+		}
 	}
 	if !sameMode(f.old.Mode().Perm(), r.mode.Perm()) {
 		if err = cmp.Or(err, root.Chmod(r.name, r.mode.Perm())); (f.old.Mode()|r.mode)&specialBits != 0 {
@@ -236,6 +243,9 @@ func (f *incoming) seal(sync bool) error {
 		f.tempName, f.part = name, false
 	}
 	temp, windows := f.temp, runtime.GOOS == "windows"
+	if f.version != 0 {
+		setCopiedVersion(temp, f.version)
+	}
 	if f.setOwner(); !windows {
 		f.setModeAndTime(temp.Chmod)
 	}

@@ -135,3 +135,38 @@ func TestLeftoversGoUnlessTheirCopyLives(t *testing.T) {
 		w.same()
 	})
 }
+
+func TestALargeCopyIsNotReadAgain(t *testing.T) {
+	eachWay(t, func(w *way) {
+		w.put(w.from, "large", noise(1<<20))
+		if unix.Setxattr(w.put(w.to, "large", noise(1<<20)), "user.tag", []byte("x"), 0) != nil {
+			w.Skip("the temporary directory has no extended attributes")
+		}
+		for i, whole := range []bool{true, false} {
+			if r := w.copy("large")["large"]; r.Skipped != Unchanged || r.Summed != whole {
+				w.Errorf("copy %d: %+v", i, r)
+			}
+		}
+		must(w, os.Remove(filepath.Join(w.to, "large")))
+		if w.copy("large"); w.copy("large")["large"].Summed {
+			w.Error("a new copy was read whole")
+		}
+	})
+}
+
+func TestAReplacedFileGainsNoReader(t *testing.T) {
+	eachWay(t, func(w *way) {
+		w.put(w.from, "file", []byte("new"))
+		path := w.put(w.to, "file", nil)
+		// Version 2, and entries for the owner, user 1234, the group, the mask and others.
+		list := "\x02\x00\x00\x00" + "\x01\x00\x07\x00\xff\xff\xff\xff" + "\x02\x00\x04\x00\xd2\x04\x00\x00" +
+			"\x04\x00\x05\x00\xff\xff\xff\xff" + "\x10\x00\x05\x00\xff\xff\xff\xff" + "\x20\x00\x00\x00\xff\xff\xff\xff"
+		if err := unix.Setxattr(w.to, "system.posix_acl_default", []byte(list), 0); err != nil {
+			w.Skipf("the temporary directory takes no access control list: %v", err)
+		}
+		w.copy("file")
+		if _, err := unix.Getxattr(path, "system.posix_acl_access", nil); !errors.Is(err, unix.ENODATA) {
+			w.Errorf("the file has its directory's list (%v)", err)
+		}
+	})
+}

@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"time"
 )
 
 // offersPerBlock keeps the unpacker at work while the walk goes on.
@@ -129,7 +128,7 @@ func (p *packer) entry(s source, parent *walked, path string, depth int) error {
 		r := entryOf(kindOffer, s.info)
 		if r.size > sampleSize {
 			if f, _, err := openRegular(s.from, s.path); err == nil { // otherwise sending it will say why not
-				r.extra = int64(max(time.Since(inodeChanged(f)), 0))
+				r.extra = versionOf(f)
 				f.Close()
 			}
 		}

@@ -15,7 +15,7 @@ const (
 	// Records in a block. An entry has name, mode, modified and owner, and source counts the copy's sources from 0.
 	kindDir     kind = iota + 1 // an entry; size is the marker's id. Entries follow, then kindDirEnd.
 	kindDirEnd                  // text, if the listing is incomplete
-	kindOffer                   // an entry that is a file: size; extra is the nanoseconds since its inode changed
+	kindOffer                   // an entry that is a file: size; extra is its version, if it is larger than a sample
 	kindLink                    // an entry; text is the target
 	kindOmitted                 // name, source; text says why it is not sent
 	kindUnsent                  // the oldest file that is wanted is unchanged, or text says why it is not sent
@@ -64,6 +64,7 @@ const (
 	lostSetID
 	lostAttributes
 	lostHardLinks
+	lostModeOrTime
 
 	lostAny = 0xff00
 )

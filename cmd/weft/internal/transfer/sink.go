@@ -7,42 +7,24 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"os"
+
+	"github.com/weft/weft/cmd/weft/internal/cli"
 )
 
 // OpenSink returns a destination that is to be written into and never replaced: -, a name for
 // an open descriptor such as /dev/stdout, a device or a named pipe. For any other it returns nil.
-func OpenSink(ctx context.Context, to Location) (f *os.File, err error) {
+func OpenSink(ctx context.Context, job Job) (*os.File, error) {
+	to := job.Destination
 	if to.Remote() {
 		return nil, nil
 	} else if to.Path == "-" {
 		return os.Stdout, nil
 	} else if f := inherited(to.Path); f != nil {
 		return f, nil
-	} else if info, err := os.Stat(to.Path); err != nil || !isStream(info) {
+	} else if info, err := os.Stat(to.Path); err != nil || !isStream(info) || job.NoClobber {
 		return nil, nil
 	}
-	opened := make(chan *os.File, 1)
-	err = unblocked(ctx, func() error {
-		f, err := os.OpenFile(to.Path, os.O_WRONLY, 0)
-		opened <- f
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return <-opened, nil
-}
-
-// unblocked returns when call does or ctx ends, since a pipe can keep a call waiting for ever.
-func unblocked(ctx context.Context, call func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- call() }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return cli.OpenFile(ctx, to.Path, os.O_WRONLY)
 }
 
 // pour writes the one file that in brings to sink, as it comes.
@@ -67,7 +49,7 @@ func pour(ctx context.Context, in blockReader, sink *os.File, progress Progress,
 			for n := r.size; n > 0; n -= blockSize {
 				b := buf[:min(n, blockSize)]
 				clear(b[copy(b, data):])
-				if err := unblocked(ctx, func() error { _, err := sink.Write(b); return err }); err != nil {
+				if err := cli.Unblocked(ctx, func() error { _, err := sink.Write(b); return err }); err != nil {
 					return destinationError{reason(err)}
 				}
 				result.sum = crc32.Update(result.sum, castagnoli, b)

@@ -2,6 +2,8 @@ package transfer
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -121,4 +123,14 @@ func entryOf(k kind, info fs.FileInfo) record {
 		r.flags |= lostHardLinks
 	}
 	return r
+}
+
+// versionOf returns a number that differs for another file, and after any change to this one. It is 0 if there is none.
+func versionOf(f *os.File) int64 {
+	identity := identityOf(f)
+	if identity == "" {
+		return 0
+	}
+	sum := sha256.Sum256([]byte(identity))
+	return int64(binary.BigEndian.Uint64(sum[:]) >> 1)
 }

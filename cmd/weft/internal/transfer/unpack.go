@@ -20,8 +20,16 @@ type target struct {
 }
 
 // resolve applies cp's rules. It returns the directory that sources go in and, if that is not path, their one name there.
-func (t *target) resolve(isDir bool) (dir, name string, err error) {
-	info, err := t.in.Stat(t.path)
+func (t *target) resolve(first kind) (dir, name string, err error) {
+	stat, path, isDir := t.in.Stat, t.path, first == kindDir
+	if first == kindLink && !t.slash && !t.intoDir {
+		stat = t.in.Lstat // the last copy may have made that link, and then a peer chose where it leads
+	} else if _, local := t.in.(anywhere); local {
+		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+			path = resolved // as cp does, write through a link that the user named
+		}
+	}
+	info, err := stat(t.path)
 	switch {
 	case err == nil && info.IsDir():
 		return t.path, "", nil
@@ -32,7 +40,7 @@ func (t *target) resolve(isDir bool) (dir, name string, err error) {
 	case t.intoDir || t.slash && !isDir:
 		return "", "", errors.New("no such directory")
 	}
-	dir, name = filepath.Split(t.path)
+	dir, name = filepath.Split(path)
 	if dir == "" {
 		dir = "."
 	}
@@ -60,6 +68,9 @@ type unpacker struct {
 	wanted []*incoming  // the files that were not skipped, oldest first
 	file   *incoming    // the one that is arriving, if any
 }
+
+// maxUnfinished is how many directories may wait for their files, each with up to two descriptors. More make for fewer syncs.
+var maxUnfinished = int(min(max(descriptorLimit()/32, maxHeld+8), 512))
 
 // A spot is an entry's place in the copy.
 type spot struct {
@@ -176,7 +187,7 @@ func (u *unpacker) top(r record) (name string, err error) {
 	}
 	if len(u.dirs) == 0 {
 		var dir string
-		if dir, name, err = u.resolve(isDir); err != nil {
+		if dir, name, err = u.resolve(r.kind); err != nil {
 			return "", destinationError{err}
 		}
 		root, err := u.in.OpenRoot(dir)
@@ -206,7 +217,7 @@ func (u *unpacker) top(r record) (name string, err error) {
 
 // enter opens a directory. One that fails is opened too, as a stand-in that swallows its part of the stream.
 func (u *unpacker) enter(r record, at spot, top bool) error {
-	crowded := func() bool { return int(u.open.Load())-len(u.dirs) > 3*maxHeld }
+	crowded := func() bool { return int(u.open.Load())-len(u.dirs) > maxUnfinished }
 	if crowded() {
 		if u.commits.drain(); crowded() {
 			return protocolErrorf("its offers hold too many directories open")

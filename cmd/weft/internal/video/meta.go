@@ -2,6 +2,7 @@ package video
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -62,6 +63,16 @@ func (m *MetaReader) next(seq uint64) ([]byte, error) {
 	return m.lines.Bytes(), nil
 }
 
+// end fails if a file has more lines than there were frames. A pipe may go on for ever.
+func (m *MetaReader) end(count uint64) error {
+	for m != nil && m.info.Mode().IsRegular() && m.lines.Scan() {
+		if len(m.lines.Bytes()) > 0 {
+			return fmt.Errorf("--meta has more lines than the %d frames; check --size, or give --count", count)
+		}
+	}
+	return nil
+}
+
 // A MetaRow describes one frame that was received.
 type MetaRow struct {
 	Name   string    `json:"name,omitempty"`
@@ -73,23 +84,14 @@ type MetaRow struct {
 	Base64 []byte    `json:"base64,omitempty"` // in place of Meta, if that is not UTF-8
 }
 
-// A MetaWriter writes a MetaRow a line.
-type MetaWriter struct {
-	file *os.File
-	rows *json.Encoder
-}
-
-// NewMetaWriter returns one that writes each row to f at once.
-func NewMetaWriter(f *os.File) *MetaWriter {
-	w := &MetaWriter{f, json.NewEncoder(f)}
-	w.rows.SetEscapeHTML(false)
-	return w
-}
-
-func (w *MetaWriter) write(f frames.Frame) error {
+func rowOf(f frames.Frame) []byte {
 	row := MetaRow{Name: f.Stream.Name, Seq: f.Seq, Missed: f.Missed, Time: f.Time.UTC(), Size: len(f.Data), Base64: f.Meta}
 	if utf8.Valid(f.Meta) {
 		row.Meta, row.Base64 = string(f.Meta), nil
 	}
-	return w.rows.Encode(row)
+	var line bytes.Buffer
+	rows := json.NewEncoder(&line)
+	rows.SetEscapeHTML(false)
+	_ = rows.Encode(row) // every time that a frame can have has a year of four digits
+	return line.Bytes()
 }

@@ -23,13 +23,12 @@ type Recv struct {
 	Addr      string
 	Config    frames.Config
 	Listening func(net.Addr)
-	Output    *Output     // may be nil
-	Meta      *MetaWriter // may be nil
-	Discard   bool        // any frames may be thrown away
-	Measuring bool        // so may those of a stream that is not lossless
-	Verify    bool        // frames must be the test pattern
-	Keep      bool        // the end of a stream is not the end of the run
-	Count     uint64      // 0: until the stream ends
+	Output    *Output
+	Discard   bool   // any frames may be thrown away
+	Measuring bool   // so may those of a stream that is not lossless
+	Verify    bool   // frames must be the test pattern
+	Keep      bool   // the end of a stream is not the end of the run
+	Count     uint64 // 0: until the stream ends
 	Late      time.Duration
 	Wait      time.Duration // for a lossless sender that is lost; 0: for ever
 	Status    *cli.Status
@@ -40,9 +39,9 @@ type reception struct {
 	Recv
 	receiver *frames.Receiver
 	got      tally
-	stream   *frames.Stream // of the last frame, until it has ended
-	last     uint64         // that frame's number
-	writing  bool           // it is on its way out
+	stream   *frames.Stream // whose frames the output ends with, until it has ended
+	last     uint64         // the number of the last frame
+	writing  bool           // that is on its way out
 	flaw     error          // the first that the run has gone on after
 }
 
@@ -51,47 +50,62 @@ type reception struct {
 func (j Recv) Run(ctx context.Context, d *weft.Domain) ([]*Report, error) {
 	times := &latencies{limit: j.Late}
 	j.Config.OnLatency, j.Config.Confirm, j.Config.Exclusive = times.add, true, true
+	unfinished := j.Output.unfinished()
+	if unfinished != nil {
+		j.Config.Name = cmp.Or(j.Config.Name, unfinished.Name)
+	}
 	r, err := frames.Listen(d, j.Addr, &j.Config)
 	if err != nil {
 		return nil, err
 	}
 	j.Listening(r.Addr())
+	if unfinished != nil {
+		j.Config.Logger.Info("frames: going on with an unfinished take, from its own sender only", "file", j.Output.take, "name", unfinished.Name)
+	}
 	defer show(j.Status, []*gauge{{stats: r.Stats, times: times}})()
-	run := &reception{Recv: j, receiver: r}
+	run := &reception{Recv: j, receiver: r, stream: unfinished}
 	err = interruptible(ctx, func(blocking func(func())) error { return run.loop(ctx, blocking) })
-	var failure error // what the sender is told. An interrupted receiver has not failed: another may follow.
-	switch {
-	case !errors.Is(err, context.Canceled):
-		failure = err
-	case run.writing:
+	interrupted := errors.Is(err, context.Canceled)
+	if interrupted && run.writing {
 		err = fmt.Errorf("interrupted while frame %d was being written, so the output may end inside it", run.last)
-	default:
-		err = run.lost()
+	} else {
+		// A take stays open for a lossless stream that another recorder may go on with.
+		saved := j.Output.save(err == nil || interrupted && run.stream != nil && run.stream != unfinished && !run.stream.Lossless)
+		if err = cmp.Or(saved, err); saved == nil && interrupted {
+			err = run.lost()
+		}
+	}
+	failure := err // what the sender is told
+	if interrupted || errors.Is(err, frames.ErrPeerFailed) {
+		failure = nil
 	}
 	for start := time.Now(); times.count() < run.got.n && r.Stats().Connected && time.Since(start) < latencyWait; {
 		time.Sleep(time.Millisecond)
 	}
-	err = cmp.Or(err, r.CloseWithError(failure), run.save(), run.flaw)
+	err = cmp.Or(err, r.CloseWithError(failure), run.flaw)
 	return []*Report{newReport("recv", r.Stats(), run.got, times, err)}, err
 }
 
 func (r *reception) loop(ctx context.Context, blocking func(func())) error {
 	for r.Count == 0 || r.got.n < r.Count {
 		f, err := r.next(ctx)
-		switch ended := err == io.EOF || errors.Is(err, frames.ErrPeerFailed); { //nolint:errorlint // a wrapped one is a lost sender's
-		case ended && r.Keep:
-			if r.stream = nil; !errors.Is(err, io.EOF) {
+		if failed := errors.Is(err, frames.ErrPeerFailed); failed || err == io.EOF { //nolint:errorlint // a wrapped one is a lost sender's
+			r.follow(r.receiver.Stats().Stream)
+			r.stream = nil
+			if saved := r.Output.save(true); saved != nil || !r.Keep && !failed {
+				return saved
+			} else if !r.Keep {
+				return err
+			} else if failed {
 				r.goOnAfter(err)
 			}
 			continue
-		case ended && errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
+		} else if err != nil {
 			return err
 		}
 		if err = r.check(f); err == nil {
 			r.writing = true
-			blocking(func() { err = r.write(f) })
+			blocking(func() { err = r.Output.write(f) })
 			r.writing = false
 		}
 		if f.Release(); err != nil {
@@ -137,41 +151,37 @@ func (r *reception) goOnAfter(flaw error) {
 	r.flaw = cmp.Or(r.flaw, flaw)
 }
 
-func (r *reception) check(f frames.Frame) error {
-	first := f.Stream != r.stream
-	if first && r.stream != nil && r.stream.Lossless {
-		r.goOnAfter(fmt.Errorf("the lossless sender was lost after frame %d and has restarted; what it had not sent is missing", r.last))
+// follow notes the stream that the output goes on with.
+func (r *reception) follow(s *frames.Stream) {
+	if was := r.stream; was != nil && was.Lossless && was.ID != s.ID {
+		r.goOnAfter(errors.New("the lossless sender was lost and has restarted; what it had not sent is missing"))
 	}
-	r.stream, r.last = f.Stream, f.Seq
-	switch wanted := !r.Discard && (f.Stream.Lossless || !r.Measuring); {
-	case r.Verify:
-		return checkPattern(f.Data, f.Seq)
-	case first && r.Output == nil && wanted && checkPattern(f.Data, f.Seq) != nil:
-		return errors.New("the frames would be thrown away: give the receiver --stdout or --output to keep them, or --discard to only measure")
-	}
-	return nil
+	r.stream = s
 }
 
-func (r *reception) write(f frames.Frame) error {
-	if r.Output != nil {
-		if err := r.Output.write(f); err != nil {
+// check decides whether a frame may be written out, or thrown away.
+func (r *reception) check(f frames.Frame) error {
+	r.last = f.Seq
+	if r.Verify {
+		if err := checkPattern(f.Data, f.Seq); err != nil {
 			return err
 		}
 	}
-	if r.Meta != nil {
-		if err := r.Meta.write(f); err != nil {
-			return fmt.Errorf("--meta: frame %d: %w", f.Seq, err)
-		}
+	if err := r.Output.check(f); err != nil || f.Stream == r.stream {
+		return err
 	}
+	if r.Output.Frames == nil && !r.Discard && (f.Stream.Lossless || !r.Measuring) && checkPattern(f.Data, f.Seq) != nil {
+		return errors.New("the frames would be thrown away: give the receiver --stdout or --output to keep them, or --discard to only measure")
+	}
+	missing, err := r.Output.begin(f)
+	if err != nil {
+		return err
+	} else if missing > 0 {
+		r.goOnAfter(fmt.Errorf("the file lacks the %d frames before frame %d; another receiver took them, or a power cut", missing, f.Seq))
+	}
+	if f.Stream.Lossless && len(f.Meta) > 0 && r.Output.Rows == nil && !r.Discard {
+		r.Config.Logger.Warn("frames: the sender's --meta is not being kept; to keep it, give --meta here too")
+	}
+	r.follow(f.Stream)
 	return nil
-}
-
-func (r *reception) save() (err error) {
-	if r.Output != nil && !r.writing {
-		err = save(r.Output.File)
-	}
-	if r.Meta != nil && !r.writing {
-		err = cmp.Or(err, save(r.Meta.file))
-	}
-	return err
 }

@@ -14,8 +14,7 @@ import (
 	"github.com/weft/weft/frames"
 )
 
-// lastFrameWait is how long a stream that is interrupted, or may drop frames,
-// waits for its last ones.
+// lastFrameWait is how long a stream that may drop frames waits for its last ones.
 const lastFrameWait = 2 * time.Second
 
 // Send is one run of weft frames send.
@@ -40,7 +39,9 @@ func (j Send) Run(ctx context.Context, d *weft.Domain) ([]*Report, error) {
 		times = append(times, &latencies{limit: j.Late})
 		j.Targets[i].OnLatency = times[i].add
 	}
-	j.Config.CloseTimeout = lastFrameWait
+	if !j.lossless() {
+		j.Config.CloseTimeout = lastFrameWait
+	}
 	s, err := frames.DialAll(ctx, d, j.Targets, &j.Config)
 	if err != nil {
 		return nil, err
@@ -59,6 +60,8 @@ func (j Send) Run(ctx context.Context, d *weft.Domain) ([]*Report, error) {
 		err = interruptible(work, func(blocking func(func())) error { return j.stream(work, s, &sent, blocking) })
 		// Whole frames are delivered even if the input has failed.
 		err = cmp.Or(err, j.flush(work, s))
+	} else if ctx.Err() != nil && j.lossless() {
+		err = errors.New("interrupted before the receiver was reached, so nothing was sent")
 	}
 	if errors.Is(err, context.Canceled) {
 		if err = context.Cause(work); ctx.Err() != nil {
@@ -126,7 +129,7 @@ func (j Send) stream(ctx context.Context, s *frames.Sender, sent *tally, blockin
 		if err != nil {
 			f.Release()
 			if err == io.EOF { //nolint:errorlint // a wrapped one is not the source's end
-				return nil
+				return j.Meta.end(sent.n)
 			}
 			return err
 		}
