@@ -51,6 +51,9 @@ func plainSend(addrs string, count int) error {
 		conns = append(conns, c)
 	}
 	frame, times, errs := make([]byte, *size), make([][]float64, len(conns)), make([]error, len(conns))
+	for i := range frame { // as weft's test pattern. Some processors move lines of zeros faster.
+		frame[i] = byte(i % 251)
+	}
 	tick := time.Tick(time.Duration(float64(time.Second) / *fps))
 	for seq := range count {
 		for at := 0; at+8 <= len(frame); at += 4096 { // as weft's test pattern changes

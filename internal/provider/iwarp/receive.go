@@ -59,7 +59,7 @@ func (q *qp) receive() {
 		return
 	}
 	total := 0
-	if q.wide {
+	if q.metLong = q.metLong || q.current.size >= longFrame; q.wide {
 		q.widen()
 	}
 	for calls := 0; calls < maxReceives && total < callBudget; calls++ {
@@ -83,7 +83,7 @@ func (q *qp) receive() {
 		}
 	}
 	if total > 0 {
-		q.wide, q.metLong = total >= stagingSize && !q.metLong, false
+		q.wide, q.metLong = total >= stagingSize && !q.metLong, q.metLong && q.midTagged // a long write's short end is no sign
 	}
 	if q.large != nil && q.from == q.to {
 		q.staging, q.from, q.to = q.small, 0, 0
