@@ -52,7 +52,7 @@ func (d *Device) pin(r *memory.Region) (*pin, error) {
 	if p == nil {
 		return nil, errNotForAdapter
 	}
-	return p, d.try(p)
+	return p, d.try(p, nil)
 }
 
 // pinFor returns r's registration if there is one, without waiting. Otherwise it starts to make it,
@@ -72,17 +72,20 @@ func (d *Device) pinFor(q *QP, r *memory.Region) (_ *pin, trying bool) {
 	case !p.trying:
 		p.trying, p.waiting = true, map[*QP]struct{}{}
 		go func() {
-			if err := d.try(p); err != nil && !errors.Is(err, errNotForAdapter) {
-				r.Declined.Store(true)
-				d.set.hosting(err)
-			}
+			_ = d.try(p, func(err error) { // which hears of any error
+				if !errors.Is(err, errNotForAdapter) {
+					r.Declined.Store(true)
+					d.set.hosting(err)
+				}
+			})
 		}()
 	}
 	p.waiting[q] = struct{}{}
 	return nil, true
 }
 
-func (d *Device) try(p *pin) (err error) {
+// try tells failed, if that is not nil, before any peer: their error refers to this side's log.
+func (d *Device) try(p *pin, failed func(error)) (err error) {
 	p.busy.Lock()
 	if p.dropped {
 		err = errNotForAdapter
@@ -90,7 +93,9 @@ func (d *Device) try(p *pin) (err error) {
 		err = d.register(p)
 		p.live.Store(err == nil)
 	}
-	p.busy.Unlock()
+	if p.busy.Unlock(); err != nil && failed != nil {
+		failed(err)
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for q := range p.waiting {
