@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -18,7 +19,7 @@ import (
 type MetaReader struct {
 	path  string
 	info  os.FileInfo
-	lines *bufio.Scanner
+	lines func() *bufio.Scanner // its first call waits for a byte, which may come only after a frame
 }
 
 // NewMetaReader does not open the file yet: for a named pipe that waits for its writer.
@@ -44,7 +45,7 @@ func (m *MetaReader) open() error {
 	if err != nil {
 		return fmt.Errorf("--meta: %w", err)
 	}
-	m.lines = bufio.NewScanner(text.Reader(f))
+	m.lines = sync.OnceValue(func() *bufio.Scanner { return bufio.NewScanner(text.Reader(f)) })
 	return nil
 }
 
@@ -52,21 +53,21 @@ func (m *MetaReader) next(seq uint64) ([]byte, error) {
 	if m == nil {
 		return nil, nil
 	}
-	switch more, err := m.lines.Scan(), m.lines.Err(); {
-	case len(m.lines.Bytes()) > frames.MaxMeta || errors.Is(err, bufio.ErrTooLong):
+	switch more, err := m.lines().Scan(), m.lines().Err(); {
+	case len(m.lines().Bytes()) > frames.MaxMeta || errors.Is(err, bufio.ErrTooLong):
 		return nil, fmt.Errorf("--meta: line %d has more than %d bytes", seq+1, frames.MaxMeta)
 	case err != nil:
 		return nil, fmt.Errorf("--meta: %w", err)
 	case !more:
 		return nil, fmt.Errorf("--meta has only %d lines, and there are more frames; give a line for each, or --count", seq)
 	}
-	return m.lines.Bytes(), nil
+	return m.lines().Bytes(), nil
 }
 
 // end fails if a file has more lines than there were frames. A pipe may go on for ever.
 func (m *MetaReader) end(count uint64) error {
-	for m != nil && m.info.Mode().IsRegular() && m.lines.Scan() {
-		if len(m.lines.Bytes()) > 0 {
+	for m != nil && m.info.Mode().IsRegular() && m.lines().Scan() {
+		if len(m.lines().Bytes()) > 0 {
 			return fmt.Errorf("--meta has more lines than the %d frames; check --size, or give --count", count)
 		}
 	}
