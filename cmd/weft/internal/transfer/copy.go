@@ -115,7 +115,7 @@ func (c *copier) upload(ctx context.Context) error {
 			c.Report(Result{Source: from, Destination: c.Destination, Problem: err.Error(), Where: from})
 			continue
 		}
-		if src.stream == nil || from.Path != "-" {
+		if from.Path != "-" {
 			src.name = topName(from.slashed())
 		}
 		if total += src.info.Size(); !src.info.Mode().IsRegular() || src.stream != nil {

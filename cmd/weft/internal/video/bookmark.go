@@ -73,16 +73,19 @@ func (m *bookmark) rewind(take, rows string, next *frames.Frame) (missing int64,
 		rows = ""
 	}
 	keep := (sizeOf(take) - m.Offset) / int64(m.Size)
-	if next != nil && next.Stream.ID == m.Stream && m.Lossless {
+	resent := next != nil && next.Stream.ID == m.Stream && m.Lossless
+	if resent {
 		due := int64(next.Seq - m.Seq)
 		if due < 0 || keep-due > maxUnconfirmed {
 			return 0, fmt.Errorf("%s has %d frames of this stream, where %d were sent; record into a new file", take, keep, due)
 		}
 		keep, missing = min(keep, due), max(0, due-keep)
-	} else if n, _ := m.countRows(rows, keep); rows != "" && n == keep-1 {
-		keep--
 	}
-	if _, end := m.countRows(rows, keep); end < sizeOf(rows) {
+	n, end := m.countRows(rows, keep)
+	if !resent && rows != "" && n == keep-1 {
+		keep-- // that frame never got its row
+	}
+	if end < sizeOf(rows) {
 		err = os.Truncate(rows, end)
 	}
 	return missing, cmp.Or(err, os.Truncate(take, m.Offset+keep*int64(m.Size)))
