@@ -43,8 +43,14 @@ func (in *Inbox) Redeem(ref work.Ref) *Message {
 	return m
 }
 
-// Gone reports whether a claimed message has come to nothing. It is then not for Take.
-func (m *Message) Gone() bool { return m.gone }
+// Gone reports whether a claimed message has come to nothing, and if so takes its record back.
+func (in *Inbox) Gone(m *Message) bool {
+	if !m.gone {
+		return false
+	}
+	in.spareMessages.put(m)
+	return true
+}
 
 // Take gives a claimed message to a new receive. If the message then comes to nothing, or is
 // passed over, the receive ends with ErrWithdrawn itself, and is not counted as a failure.
@@ -72,7 +78,7 @@ func (in *Inbox) give(m *Message, r *Receive) {
 
 // Unclaim gives a claimed message back to the other receives.
 func (in *Inbox) Unclaim(m *Message) {
-	if m.claimed = false; !m.gone {
+	if m.claimed = false; !in.Gone(m) {
 		from := m.from
 		from.route(m, true)
 		from.wire.Hurry()

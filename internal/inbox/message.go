@@ -72,6 +72,12 @@ type spareMessages struct {
 
 const maxBatch = 256
 
+// put takes a record back. One that is merely dropped lives as long as its batch, with all that it points to.
+func (s *spareMessages) put(m *Message) {
+	*m = Message{}
+	m.node.Item, s.first = s.first, m
+}
+
 func (s *Sender) newMessage(h *Header, size, head int) *Message {
 	spare := &s.in.spareMessages
 	if spare.first == nil {
@@ -274,9 +280,8 @@ func (s *Sender) free(m *Message) {
 		s.in.reserved, m.reserved = s.in.reserved-m.size, false
 	}
 	if m.unbuffer(); m.claimed {
-		m.gone = true
+		*m = Message{gone: true} // until its claimant has heard
 		return
 	}
-	*m = Message{}
-	m.node.Item, s.in.spareMessages.first = s.in.spareMessages.first, m
+	s.in.spareMessages.put(m)
 }

@@ -209,7 +209,7 @@ func (w *worker) take(ctx context.Context, m *inbox.Message, buf []byte, from *P
 	if err := w.checkRecv(buf, from); err != nil {
 		w.inbox.Unclaim(m)
 		return work.Completion{Err: w.turnAway(ctx, w.inbox.Account, work.Recv, err)}, true
-	} else if m.Gone() {
+	} else if w.inbox.Gone(m) {
 		w.engine.Unlock()
 		return work.Completion{}, false
 	}
@@ -238,7 +238,7 @@ func (w *worker) receive(req *work.Request, from *Peer, m *work.Member) (*inbox.
 	if req.Ref != (work.Ref{}) {
 		if claimed = w.inbox.Redeem(req.Ref); claimed == nil {
 			return nil, inbox.ErrNoClaim
-		} else if claimed.Gone() {
+		} else if w.inbox.Gone(claimed) {
 			return nil, inbox.ErrGone
 		}
 	} else if req.NoWait {

@@ -84,7 +84,7 @@ func (n *Node[T]) Remove() {
 	} else {
 		next.prev = prev
 	}
-	n.list, n.next = nil, nil
+	n.list, n.prev, n.next = nil, nil, nil // or it would keep its neighbours alive
 }
 
 // All yields the items in order. The one just yielded may be removed.

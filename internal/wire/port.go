@@ -277,7 +277,7 @@ func (p *Port) Close() {
 }
 
 func (p *Port) End(cause error) {
-	p.Cause, p.Ring = cause, nil
+	p.Cause, p.Ring, p.lastRegion = cause, nil, nil
 	p.Inbox.End(cause)
 	p.loseUnconfirmed()
 	for o := range p.All() {
