@@ -18,6 +18,8 @@ const (
 	// Notices is how many may wait unread.
 	Notices    = 4096
 	noticeCost = 32
+	// endedCost is what is left of a connection that has ended, for as long as anything from it waits.
+	endedCost = 16 << 10
 )
 
 // Wire is a sender's connection. All but Hurry may be called inside a sink, and only take note.
@@ -55,6 +57,7 @@ type Sender struct {
 	// Shut says that this side is closing, and so throws away what arrives.
 	Shut  bool
 	ended bool
+	kept  bool // endedCost is reserved
 
 	wire   Wire
 	window int
@@ -158,6 +161,11 @@ func (s *Sender) tell() {
 	}
 	s.in.reserved -= max(s.owed, 0) + s.owedNotices*noticeCost
 	s.Return()
+	if waits := s.Space() < s.window || s.noticeRoom < Notices; waits && !s.kept {
+		s.in.reserved, s.kept = s.in.reserved+endedCost, true
+	} else if !waits && s.kept {
+		s.in.reserved, s.kept = s.in.reserved-endedCost, false
+	}
 	s.account.Fold()
 }
 

@@ -36,7 +36,7 @@ func (l *link) ask(ctx context.Context, r *work.Request, p *Peer, pick func(size
 	if pick == nil || c.Err != nil {
 		return c
 	}
-	c, ok := w.take(ctx, m, pick(c.N), p, inbox.Match{From: p.base(), Alias: p.base()})
+	c, ok := w.take(ctx, m, w.pickFor(m, pick, c.N), p, inbox.Match{From: p.base(), Alias: p.base()})
 	if !ok {
 		c.Err = l.port.Account.Wrap(r.Kind.String(), inbox.ErrAnswerWithdrawn)
 	}

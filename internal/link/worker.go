@@ -197,10 +197,25 @@ func (w *worker) RecvFunc(ctx context.Context, pick func(size int) []byte, from 
 		m, c := r.Claimed(), w.finish(r)
 		if c.Err != nil {
 			return c
-		} else if c, ok := w.take(ctx, m, pick(c.N), from, want); ok {
+		} else if c, ok := w.take(ctx, m, w.pickFor(m, pick, c.N), from, want); ok {
 			return c
 		}
 	}
+}
+
+// pickFor runs pick without the lock. If that panics, m goes back to the other receives.
+func (w *worker) pickFor(m *inbox.Message, pick func(size int) []byte, size int) []byte {
+	returned := false
+	defer func() {
+		if !returned {
+			w.engine.Lock()
+			w.inbox.Unclaim(m)
+			w.engine.Leave(nil)
+		}
+	}()
+	buf := pick(size)
+	returned = true
+	return buf
 }
 
 // take takes the lock, and receives a message that was set aside. It reports false if that has come to nothing.

@@ -292,6 +292,7 @@ func (p *Port) End(cause error) {
 			p.Finish(o, cause)
 		}
 	}
+	p.trim()
 }
 
 // What a wire need not have:

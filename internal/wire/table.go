@@ -130,10 +130,14 @@ func (p *Port) Tickets() iter.Seq[*work.Ticket] {
 // Beat frees what a burst left behind, once the connection has been quiet for a while.
 func (p *Port) Beat() {
 	if p.trimmed == p.made {
-		if p.spare = nil; p.n == 0 {
-			p.slots = nil
-		}
+		p.trim()
 	}
 	p.trimmed = p.made
 	p.Inbox.Trim()
+}
+
+func (t *ops) trim() {
+	if t.spare = nil; t.n == 0 {
+		t.slots = nil
+	}
 }

@@ -1,6 +1,7 @@
 package promises
 
 import (
+	"errors"
 	"net"
 	"runtime"
 	"testing"
@@ -9,6 +10,9 @@ import (
 
 	"github.com/weft/weft"
 )
+
+// beating has heartbeats come often enough for collected.
+func beating(c *weft.Config) { c.PeerTimeout = stretch(10 * time.Second) }
 
 // collected waits until the garbage collector has taken what p points to. That can take a
 // heartbeat, since the runtime may keep a stopped timer until it would have fired.
@@ -48,7 +52,7 @@ func TestASenderThatDiesWhileItsMessageIsClaimedIsForgotten(t *testing.T) {
 	alone(t, func(e *env) {
 		for name, claim := range claims {
 			e.run(name, func(e *env) {
-				server, client := e.node(maxBuffered(mib)), e.node(maxBuffered(mib))
+				server, client := e.node(maxBuffered(mib), beating), e.node(maxBuffered(mib))
 				// Records are made in batches, and a message that waits keeps its whole batch alive.
 				to := e.peer(client, server)
 				for tag := range uint64(4) {
@@ -60,11 +64,12 @@ func TestASenderThatDiesWhileItsMessageIsClaimedIsForgotten(t *testing.T) {
 				}
 				sent := e.begin(e.ctx, to, weft.Op{Kind: weft.OpSend, Buf: make([]byte, longMessage)})
 				claim(e, server, func() {
-					link := from.Value().Context()
+					p := from.Value()
+					link := p.Context()
 					to.Abort()
 					e.is("the send", e.await(sent), net.ErrClosed)
 					<-link.Done()
-					from.Value().Abort()
+					p.Abort()
 				})
 				collected(e, "the sender", from)
 			})
@@ -107,7 +112,7 @@ func TestAConnectionLetsGoOfTheProgramsMemory(t *testing.T) {
 
 func TestAnEndedConnectionKeepsNoOtherAlive(t *testing.T) {
 	alone(t, func(e *env) {
-		server := e.node()
+		server := e.node(beating)
 		meet := func() *weft.Peer {
 			e.ok(e.peer(e.node(), server).Send(e.ctx, 0, nil))
 			return e.do(server, weft.Op{Kind: weft.OpRecv}).From
@@ -117,5 +122,67 @@ func TestAnEndedConnectionKeepsNoOtherAlive(t *testing.T) {
 		older.Abort()
 		collected(e, "the older peer", weak.Make(older))
 		runtime.KeepAlive(kept)
+	})
+}
+
+func TestMessagesFromDeadPeersStayWithinTheCap(t *testing.T) {
+	const each = 16 * kib
+	limit := scale(64, 16) * each
+	alone(t, func(e *env) {
+		server, d := e.nodeAt(e.open(beating), anyPort(), &weft.EndpointConfig{MaxBuffered: limit}), e.open(beating)
+		leave := func() error {
+			client := e.nodeAt(d, anyPort(), nil)
+			return errors.Join(e.peer(client, server).Send(e.ctx, 0, nil), client.Close())
+		}
+		e.ok(leave())
+		heap, n := liveHeap(), 1
+		for ; leave() == nil; n++ {
+			if n > limit/each {
+				e.Fatalf("%d peers have each left a message", n)
+			}
+		}
+		if n < limit/each/4 {
+			e.Fatalf("there was room for only %d", n)
+		}
+		if e.provider != simulatedName { // there each end of a connection keeps the other alive
+			e.eventually("the heap is within the cap", func() bool { time.Sleep(moment); return liveHeap()-heap < limit+heapNoise })
+		}
+		for range n {
+			e.do(server, weft.Op{Kind: weft.OpRecv})
+		}
+		e.ok(leave())
+	})
+}
+
+func TestAMessageOutlastsAPanicInItsCallback(t *testing.T) {
+	each(t, func(e *env) {
+		p := e.pair(maxBuffered(mib))
+		panics := func(f func(pick func(int) []byte)) {
+			defer func() {
+				if recover() == nil {
+					e.Error("the callback was not called")
+				}
+			}()
+			f(func(int) []byte { panic("no buffer") })
+		}
+		for _, size := range []int{10, longMessage} {
+			msg := pattern(size, 1)
+			sent := e.begin(e.ctx, p.a, weft.Op{Kind: weft.OpSend, Buf: msg})
+			panics(func(pick func(int) []byte) { _, _ = p.b.RecvFunc(e.ctx, pick) })
+			e.expect(p.b, msg)
+			e.ok(e.await(sent))
+
+			// Nobody else can take an answer, but its sender is not left waiting.
+			answered := start(func() error {
+				c, err := p.b.Do(e.ctx, weft.Op{Kind: weft.OpRecv})
+				if err == nil {
+					_, err = p.b.Do(e.ctx, answerOp(c.Ref, msg))
+				}
+				return err
+			})
+			panics(func(pick func(int) []byte) { _, _ = p.a.CallFunc(e.ctx, nil, pick) })
+			e.ok(e.await(answered))
+		}
+		e.usable(p)
 	})
 }

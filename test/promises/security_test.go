@@ -40,7 +40,7 @@ func TestInsideTLS(t *testing.T) {
 	t.Parallel()
 	names := []string{"EverySizeInEveryKindOfMemory", "MixedOperationsAgainstAModel", "LongMessagesCross", "SplitAndDelayedStreams",
 		"CutAtManyOffsets", "StallInsideAFrameOnlyDelays", "PassiveTarget", "PostedWorkNeedsNoLaterCall", "CloseDrainsPostedSends",
-		"PeerReceivesEverythingThenEOF", "BriefFreezeIsForgiven", "BothSidesSendFirst"}
+		"PeerReceivesEverythingThenEOF", "BriefFreezeIsForgiven", "BothSidesSendFirst", "MessagesFromDeadPeersStayWithinTheCap"}
 	self, err := os.Executable()
 	if err != nil {
 		t.Fatal(err)

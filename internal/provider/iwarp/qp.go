@@ -187,6 +187,10 @@ func (q *qp) Close() {
 	}
 	q.sock.close()
 	giveBack(&q.large)
+	// An unreceived message keeps its connection, which need not keep its buffers.
+	q.staging, q.small, q.from, q.to, q.vector, q.marks = nil, nil, 0, 0, nil, nil
+	q.own.free()
+	q.responses.free()
 }
 
 // dropUnread keeps closing from resetting the connection, which would lose what is still

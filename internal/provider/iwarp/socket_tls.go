@@ -184,4 +184,7 @@ func (s *tlsSocket) closeWrite() {
 func (s *tlsSocket) close() {
 	_ = s.drain() // the last chance
 	s.socket.close()
+	giveBack(&s.in)
+	giveBack(&s.out)
+	*s = tlsSocket{socket: s.socket}
 }

@@ -227,6 +227,9 @@ func (s *stream) discard() {
 	s.settle()
 }
 
+// free gives up the storage of a stream that has been discarded.
+func (s *stream) free() { s.buf, s.small, s.refs = nil, nil, fifo[ref]{} }
+
 // keep replaces the payload by a copy.
 func (r *ref) keep() {
 	if r.kept == nil {
