@@ -68,7 +68,7 @@ func simulate(t *testing.T, test func(*env)) {
 		t.Cleanup(func() { time.Sleep(time.Millisecond) }) // for the timer of a burst that has just ended
 		e := newEnv(t, weft.Config{Providers: []string{iwarp.Name}, Spin: -1})
 		e.fabric = simulated.New()
-		e.fabric.UseIP()
+		e.fabric.ActAsTCP()
 		fabric.Store(e.fabric)
 		test(e)
 	})

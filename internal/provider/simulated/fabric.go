@@ -41,7 +41,7 @@ type Fabric struct {
 	dropAbove            int
 	dialErr              error
 	pinLimit             int64
-	ip                   bool
+	ip, tcp              bool
 	loseReceives         int
 
 	slowReading, slowRegistering, slowClosing bool
@@ -143,6 +143,9 @@ func (f *Fabric) Cut() {
 // UseIP gives the fabric addresses that look like TCP's on 127.0.0.1, and has Listen
 // honour a port. Endpoints with foreign peers need that.
 func (f *Fabric) UseIP() { f.set(func() { f.ip = true }) }
+
+// ActAsTCP is UseIP, and has a packet wait for a receive, since weft counts none on TCP.
+func (f *Fabric) ActAsTCP() { f.set(func() { f.ip, f.tcp = true, true }) }
 
 // FailDial makes every Dial return err. Nil ends that.
 func (f *Fabric) FailDial(err error) { f.set(func() { f.dialErr = err }) }

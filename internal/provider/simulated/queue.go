@@ -174,7 +174,7 @@ func (d *device) newQueue(o provider.Options) (q *queue, _ error) {
 		}
 		d.f.locked(func() {
 			d.f.lastQueue++
-			q.number, d.f.queues[q] = d.f.lastQueue, struct{}{}
+			q.number, q.patient, d.f.queues[q] = d.f.lastQueue, q.patient || d.f.tcp, struct{}{}
 		})
 		return q, nil
 	})
