@@ -64,31 +64,25 @@ func (m *Message) Matched() bool { return m.receive != nil }
 // Blame has the message's receive fail with err when its sender ends, even if it takes anyone's.
 func (m *Message) Blame(err error) { m.receive.Err = err }
 
-// spareMessages are records for messages. Their number doubles when they run out, by at most maxBatch.
-type spareMessages struct {
-	first *Message
-	made  int
-}
+// spareMessages are records for messages. Each is allocated alone, so that one which waits keeps no other alive.
+type spareMessages struct{ first *Message }
 
-const maxBatch = 256
-
-// put takes a record back. One that is merely dropped lives as long as its batch, with all that it points to.
 func (s *spareMessages) put(m *Message) {
 	*m = Message{}
 	m.node.Item, s.first = s.first, m
 }
 
-func (s *Sender) newMessage(h *Header, size, head int) *Message {
-	spare := &s.in.spareMessages
-	if spare.first == nil {
-		batch := make([]Message, min(spare.made+1, maxBatch))
-		spare.made += len(batch)
-		for i := range batch {
-			batch[i].node.Item, spare.first = spare.first, &batch[i]
-		}
+func (s *spareMessages) take() *Message {
+	m := s.first
+	if m == nil {
+		return new(Message)
 	}
-	m := spare.first
-	spare.first = m.node.Item
+	s.first = m.node.Item
+	return m
+}
+
+func (s *Sender) newMessage(h *Header, size, head int) *Message {
+	m := s.in.spareMessages.take()
 	m.node.Item, m.from, m.Header, m.size, m.head = m, s, *h, size, head
 	s.in.arrivals++
 	m.arrival = s.in.arrivals

@@ -1,8 +1,10 @@
 package inbox
 
 import (
+	"runtime"
 	"testing"
 	"unsafe"
+	"weak"
 )
 
 func TestBufferClassesAreTight(t *testing.T) {
@@ -19,15 +21,27 @@ func TestBufferClassesAreTight(t *testing.T) {
 	}
 }
 
-func TestRecordsFollowTheNumberOfMessagesAndNotTheirSize(t *testing.T) {
-	s := Sender{in: new(Inbox), window: 1 << 30, room: 1 << 30}
-	for n := 1; n <= 4*maxBatch; n++ {
-		s.room -= 64 << 10
-		s.newMessage(&Header{}, 64<<10, 64<<10)
-		if made := s.in.spareMessages.made; made < n || made >= min(2*n, n+maxBatch) {
-			t.Fatalf("%d messages have %d records", n, made)
+func TestAWaitingMessageKeepsNoOtherRecordAlive(t *testing.T) {
+	s := Sender{in: new(Inbox)}
+	var burst []weak.Pointer[Message]
+	var all []*Message
+	for range 100 {
+		m := s.newMessage(&Header{}, 0, 0)
+		all, burst = append(all, m), append(burst, weak.Make(m))
+	}
+	waiting := all[len(all)-1]
+	for _, m := range all[:len(all)-1] {
+		s.in.spareMessages.put(m)
+	}
+	clear(all)
+	s.Trim()
+	runtime.GC()
+	for i, w := range burst {
+		if m := w.Value(); m != nil && m != waiting {
+			t.Fatalf("record %d is still there", i)
 		}
 	}
+	runtime.KeepAlive(waiting)
 }
 
 func TestAMessageCostsWhatItsRecordTakes(t *testing.T) {

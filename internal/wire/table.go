@@ -67,10 +67,11 @@ func (t *ops) Birth() uint64 {
 	return t.made
 }
 
-// Free takes back an operation that has completed.
-func (t *ops) Free(o *Op) {
-	o.state = state{}
-	o.next, t.spare = t.spare, o
+// Free takes back an operation that has completed. A connection that has ended keeps no spares.
+func (p *Port) Free(o *Op) {
+	if o.state = (state{}); p.Cause == nil {
+		o.next, p.spare = p.spare, o
+	}
 }
 
 func (t *ops) grow() {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"runtime"
+	"sync"
 	"testing"
 	"time"
 	"weak"
@@ -53,15 +54,9 @@ func TestASenderThatDiesWhileItsMessageIsClaimedIsForgotten(t *testing.T) {
 		for name, claim := range claims {
 			e.run(name, func(e *env) {
 				server, client := e.node(maxBuffered(mib), beating), e.node(maxBuffered(mib))
-				// Records are made in batches, and a message that waits keeps its whole batch alive.
 				to := e.peer(client, server)
-				for tag := range uint64(4) {
-					e.ok(to.Send(e.ctx, 4-tag, nil))
-				}
-				from := weak.Make(e.do(server, weft.Op{Kind: weft.OpPeek, Tag: 1}).From)
-				for tag := range uint64(4) {
-					e.do(server, weft.Op{Kind: weft.OpRecv, Tag: 4 - tag})
-				}
+				e.ok(to.Send(e.ctx, 0, nil))
+				from := weak.Make(e.do(server, weft.Op{Kind: weft.OpRecv}).From)
 				sent := e.begin(e.ctx, to, weft.Op{Kind: weft.OpSend, Buf: make([]byte, longMessage)})
 				claim(e, server, func() {
 					p := from.Value()
@@ -125,6 +120,39 @@ func TestAnEndedConnectionKeepsNoOtherAlive(t *testing.T) {
 	})
 }
 
+func TestAnEndedConnectionKeepsNothingOfItsBlockedCallers(t *testing.T) {
+	const callers = 1000
+	alone(t, func(e *env) {
+		msg := make([]byte, longMessage)
+		strand := func() pair {
+			p := e.pair(maxBuffered(mib), beating)
+			var begun, ended sync.WaitGroup
+			begun.Add(callers)
+			ended.Add(callers)
+			for range callers {
+				go func() {
+					defer ended.Done()
+					begun.Done()
+					if p.a.Send(e.ctx, msg) == nil {
+						e.Error("a send that nobody received has succeeded")
+					}
+				}()
+			}
+			begun.Wait()
+			time.Sleep(moment)
+			p.a.Abort()
+			p.b.Abort()
+			ended.Wait()
+			return p
+		}
+		strand() // the runtime keeps these goroutines for the next
+		heap := liveHeap()
+		p := strand()
+		e.eventually("their operations are freed", func() bool { time.Sleep(moment); return liveHeap()-heap < 2*heapNoise })
+		runtime.KeepAlive(p)
+	})
+}
+
 func TestMessagesFromDeadPeersStayWithinTheCap(t *testing.T) {
 	const each = 16 * kib
 	limit := scale(64, 16) * each
@@ -144,9 +172,7 @@ func TestMessagesFromDeadPeersStayWithinTheCap(t *testing.T) {
 		if n < limit/each/4 {
 			e.Fatalf("there was room for only %d", n)
 		}
-		if e.provider != simulatedName { // there each end of a connection keeps the other alive
-			e.eventually("the heap is within the cap", func() bool { time.Sleep(moment); return liveHeap()-heap < limit+heapNoise })
-		}
+		e.eventually("the heap is within the cap", func() bool { time.Sleep(moment); return liveHeap()-heap < limit+heapNoise })
 		for range n {
 			e.do(server, weft.Op{Kind: weft.OpRecv})
 		}

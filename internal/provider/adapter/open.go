@@ -149,4 +149,7 @@ func (q *QP) dismantle(orderly bool) {
 	} else if q.cq != nil {
 		q.cq.Close()
 	}
+	// An unreceived message keeps its connection, which need not keep these.
+	q.queue, q.cq, q.group, q.own, q.member = nil, nil, nil, nil, member{}
+	q.completions, q.letters, q.buffers, q.reposts = nil, nil, nil, nil
 }
