@@ -120,7 +120,7 @@ func TestAnEndedConnectionKeepsNoOtherAlive(t *testing.T) {
 	})
 }
 
-func TestAnEndedConnectionKeepsNothingOfItsBlockedCallers(t *testing.T) {
+func TestAnEndedConnectionKeepsNothingOfItsBlockedSenders(t *testing.T) {
 	const callers = 1000
 	alone(t, func(e *env) {
 		msg := make([]byte, longMessage)
@@ -145,11 +145,12 @@ func TestAnEndedConnectionKeepsNothingOfItsBlockedCallers(t *testing.T) {
 			ended.Wait()
 			return p
 		}
-		strand() // the runtime keeps these goroutines for the next
+		first := strand() // the runtime keeps these goroutines for the next
 		heap := liveHeap()
-		p := strand()
+		second := strand()
 		e.eventually("their operations are freed", func() bool { time.Sleep(moment); return liveHeap()-heap < 2*heapNoise })
-		runtime.KeepAlive(p)
+		runtime.KeepAlive(first) // freeing it would hide what the second keeps
+		runtime.KeepAlive(second)
 	})
 }
 
