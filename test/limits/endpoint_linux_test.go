@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"errors"
 	"slices"
 	"testing"
 
@@ -28,6 +29,39 @@ func TestPeers(t *testing.T) {
 		}
 		e.refused(weft.ErrRejected, "MaxBuffered", func() error { return e.peer(e.endpoint(d, nil), small).Send(e.ctx, 0, nil) })
 		e.refused(weft.ErrFull, "MaxBuffered", func() error { return e.peer(small, e.endpoint(d, nil)).Send(e.ctx, 0, nil) })
+	})
+}
+
+func TestDepartedPeers(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it makes thousands of connections")
+	}
+	const limit, charge = 16 * mib, 16 * kib
+	each(t, func(e *env) {
+		cfg := e.config()
+		cfg.CloseTimeout = patience
+		d, err := weft.Open(cfg)
+		e.ok(err)
+		defer func() { e.ok(d.Close()) }()
+		server, left := e.endpoint(e.open(), &weft.EndpointConfig{MaxBuffered: limit}), 0
+		leave := func() error {
+			client := e.endpoint(d, nil)
+			return errors.Join(e.peer(client, server).Send(e.ctx, uint64(left), nil), client.Close())
+		}
+		before := heap()
+		for err = leave(); err == nil; err = leave() {
+			if left++; left > limit/charge {
+				e.Fatalf("%d peers have each left a message", left)
+			}
+		}
+		e.refused(weft.ErrRejected, "MaxBuffered", func() error { return err })
+		if grown := heap() - before; left < limit/charge/2 || grown > limit {
+			e.Errorf("%d departed peers took %d bytes", left, grown)
+		}
+		for tag := range left {
+			e.ok(errOf(server.Recv(e.ctx, nil, weft.Match{Tag: uint64(tag)})))
+		}
+		e.ok(leave())
 	})
 }
 
