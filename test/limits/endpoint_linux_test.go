@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"testing"
@@ -45,8 +46,10 @@ func TestDepartedPeers(t *testing.T) {
 		defer func() { e.ok(d.Close()) }()
 		server, left := e.endpoint(e.open(), &weft.EndpointConfig{MaxBuffered: limit}), 0
 		leave := func() error {
+			ctx, cancel := context.WithTimeout(e.ctx, quick) // which a slow refusal would miss
+			defer cancel()
 			client := e.endpoint(d, nil)
-			return errors.Join(e.peer(client, server).Send(e.ctx, uint64(left), nil), client.Close())
+			return errors.Join(e.peer(client, server).Send(ctx, uint64(left), nil), client.Close())
 		}
 		before := heap()
 		for err = leave(); err == nil; err = leave() {
