@@ -1,12 +1,18 @@
 package link
 
 import (
+	"errors"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/packet"
+	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/wire/native"
+	"github.com/weft/weft/internal/work"
 	"github.com/weft/weft/test/lab"
 )
 
@@ -31,4 +37,26 @@ func TestUnreadRepliesAreBounded(t *testing.T) {
 	if l.wantBroken(t); asked != limit+1 || !strings.Contains(l.cause().Error(), "does not read") {
 		t.Errorf("after %d requests, with a limit of %d: %v", asked, limit, l.cause())
 	}
+}
+
+func TestAStalledMessageEndsALivePeerAfterTwoTimeouts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const timeout, beat = 10 * time.Second, time.Second
+		b, qp := newBench(t, nil), newScriptQP()
+		b.host.PeerTimeout = timeout
+		h := b.hub(native.Protocol{})
+		defer h.end()
+		l := h.admit(101, qp, termsOf(qp))
+		b.post(h, work.Request{Kind: work.Recv})
+		l.feed(pk(packet.Start, 1, cell, 10), 0)
+		start := time.Now()
+		for l.cause() == nil && time.Since(start) < 3*timeout {
+			l.with(func() { l.port.Source.Note(provider.Heard) })
+			time.Sleep(beat)
+		}
+		if err, took := l.cause(), time.Since(start); !errors.Is(err, errs.ErrPeerLost) || !strings.Contains(err.Error(), "unfinished") ||
+			took < 2*timeout || took > 2*timeout+beat {
+			t.Errorf("after %v: %v", took, err)
+		}
+	})
 }
