@@ -12,14 +12,15 @@ import (
 // CQ collects the completions of operations posted on any number of connections.
 // It cannot overrun, and operations make progress whether it is polled or not.
 type CQ struct {
+	queue   work.CQ // first, so that a pointer to one is a pointer to the other
 	d       *Domain
-	queue   *work.CQ
 	closing sync.Once
 }
 
 // NewCQ returns an empty completion queue.
 func (d *Domain) NewCQ() *CQ {
-	cq := &CQ{d: d, queue: work.NewCQ(d.host.Spin)}
+	cq := &CQ{d: d}
+	cq.queue.Init(d.host.Spin)
 	if d.enter("") != nil {
 		_ = cq.Close() // never fails
 		return cq
@@ -65,3 +66,5 @@ func (cq *CQ) Close() error {
 	})
 	return nil
 }
+
+func (cq *CQ) inner() *work.CQ { return (*work.CQ)(unsafe.Pointer(cq)) }

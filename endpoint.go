@@ -18,6 +18,7 @@ import (
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/internal/wire/native"
 	"github.com/weft/weft/internal/wire/rxm"
+	"github.com/weft/weft/internal/work"
 )
 
 // EndpointConfig configures an Endpoint. Nil and the zero value work.
@@ -158,10 +159,7 @@ func (e *Endpoint) Do(ctx context.Context, op Op) (Completion, error) {
 // Post is Conn.Post for OpRecv, OpPeek, OpClaim, OpDiscard and OpNotice from any peer.
 // Up to 131,072 may be outstanding, counting those and the calls posted on its peers.
 func (e *Endpoint) Post(cq *CQ, ops ...Op) (accepted int, err error) {
-	if cq == nil {
-		return 0, errNoCQ
-	}
-	return e.e.Post(cq.queue, requests(ops))
+	return e.e.Post(nil, cq.inner(), *(*[]work.Request)(unsafe.Pointer(&ops)))
 }
 
 // Close closes the connections to all peers as Conn.Close does. Its error says

@@ -26,6 +26,9 @@ func TestLayoutsMatchTheEngines(t *testing.T) {
 	if f := reflect.TypeFor[link.Peer]().Field(0); f.Type != reflect.TypeFor[work.Peer]() {
 		t.Errorf("a peer starts with %+v", f)
 	}
+	if f := reflect.TypeFor[CQ]().Field(0); f.Type != reflect.TypeFor[work.CQ]() {
+		t.Errorf("a CQ starts with %+v", f)
+	}
 	kinds := map[Kind]work.Kind{OpSend: work.Send, OpRecv: work.Recv, OpWrite: work.Write, OpRead: work.Read,
 		OpWriteNotify: work.WriteNotify, OpNotice: work.Notice, OpFetchAdd: work.FetchAdd, OpCompareSwap: work.CompareSwap,
 		OpStore64: work.Store64, OpFlush: work.Flush, OpCall: work.Call, OpPeek: work.Peek, OpClaim: work.Claim, OpDiscard: work.Discard}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"unsafe"
 
-	"github.com/weft/weft/internal/errs"
 	"github.com/weft/weft/internal/work"
 )
 
@@ -133,17 +132,12 @@ type Completion struct {
 	Err  error
 }
 
-var errNoCQ error = &errs.OpError{Op: "post", Err: errs.New(nil, "make one with Domain.NewCQ", "the CQ is nil")}
-
 // Post starts operations, in order, without waiting for them. Each that it accepts
 // completes exactly once on cq, in no particular order. It stops at the first
 // that it refuses and says why: ErrFull if a queue has no room now, a mistake in
 // the Op, or the end of the connection.
 func (c *Conn) Post(cq *CQ, ops ...Op) (accepted int, err error) {
-	if cq == nil {
-		return 0, errNoCQ
-	}
-	return c.l.Post(cq.queue, requests(ops))
+	return c.l.Post(nil, cq.inner(), *(*[]work.Request)(unsafe.Pointer(&ops)))
 }
 
 // Do runs one operation and waits for it. The error is the completion's Err. Unlike
@@ -157,9 +151,4 @@ func (op *Op) request() *work.Request { return (*work.Request)(unsafe.Pointer(op
 func outcome(op *Op, c work.Completion) (Completion, error) {
 	c.ID, c.Kind = op.ID, work.Kind(op.Kind)
 	return *(*Completion)(unsafe.Pointer(&c)), c.Err
-}
-
-// requests lets the engine read the caller's operations. A test holds the two types alike.
-func requests(ops []Op) []work.Request {
-	return *(*[]work.Request)(unsafe.Pointer(&ops))
 }

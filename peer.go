@@ -69,10 +69,7 @@ func (p *Peer) Do(ctx context.Context, op Op) (Completion, error) {
 // Post is as Conn.Post. A receive, peek, claim or discard is for this peer's messages
 // only, and OpNotice belongs on the Endpoint.
 func (p *Peer) Post(cq *CQ, ops ...Op) (accepted int, err error) {
-	if cq == nil {
-		return 0, errNoCQ
-	}
-	return p.p.Post(cq.queue, requests(ops))
+	return p.p.Endpoint.Post(&p.p, (*work.CQ)(unsafe.Pointer(cq)), *(*[]work.Request)(unsafe.Pointer(&ops)))
 }
 
 // Info describes the latest connection. Its Provider is "" until that is made.

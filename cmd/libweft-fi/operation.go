@@ -91,11 +91,11 @@ func (e *endpoint) post(o *operation, to *link.Peer, r *work.Request, again bool
 		var err error
 		switch {
 		case to != nil:
-			_, err = to.Post(d.queue, rs)
+			_, err = to.Endpoint.Post(to, d.queue, rs)
 		case e.conn != nil:
-			_, err = e.conn.Post(d.queue, rs)
+			_, err = e.conn.Post(nil, d.queue, rs)
 		default:
-			_, err = e.rdm.Post(d.queue, rs)
+			_, err = e.rdm.Post(nil, d.queue, rs)
 		}
 		switch {
 		case err == nil:

@@ -31,7 +31,7 @@ func (in *Inbox) PostBrief(rs []work.Request, from *work.Peer, m *work.Member, d
 	badTags := in.BadTags
 	for rs = rs[:min(len(rs), depth-in.Posted())]; n < len(rs); n++ {
 		r := &rs[n]
-		if r.Kind != work.Recv || r.Level != work.Sent || !r.Simple() || (r.Tag|r.Ignore)&badTags != 0 || memory.Stale(r.Buf) {
+		if !r.Plain(work.Recv) || (r.Tag|r.Ignore)&badTags != 0 || memory.Stale(r.Buf) {
 			break
 		}
 		b := in.brief.Push()

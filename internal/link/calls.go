@@ -21,10 +21,12 @@ const listAtOnce = 1 << 20
 // An operation is first tried at once, and gets a record only if that cannot be. Send and post
 // have Port.SendNow written out, which saves a call; keep the three alike.
 
-// send sends on a Conn's link, or else to a peer. It takes the lock.
-func (w *worker) send(ctx context.Context, l *link, p *Peer, tag uint64, b []byte) (err error) {
-	live := ctx.Err() == nil
-	if w.engine.Lock(); p != nil {
+// send sends to a peer, or if that is nil on the Conn. It takes the lock.
+func (w *worker) send(ctx context.Context, p *Peer, tag uint64, b []byte) (err error) {
+	ended := ctx.Err()
+	w.engine.Lock()
+	l := w.own
+	if p != nil {
 		if l = p.ready(); l == nil {
 			if l, err = p.use(work.Send); err != nil {
 				w.engine.Unlock()
@@ -34,7 +36,13 @@ func (w *worker) send(ctx context.Context, l *link, p *Peer, tag uint64, b []byt
 	}
 	port := l.port
 	switch { // a list compiles to fewer jumps than one expression
-	case !live, !port.Open(len(b)), memory.Stale(b), port.Ring != nil && !port.Ring.Put(tag, b), port.Ring == nil && !l.wire.Put(tag, b):
+	case ended != nil, !port.Open(len(b)), memory.Stale(b):
+		return l.sendLater(ctx, tag, work.Ref{}, b)
+	case port.Ring != nil:
+		if !port.Ring.Put(tag, b) {
+			return l.sendLater(ctx, tag, work.Ref{}, b)
+		}
+	case !l.wire.Put(tag, b):
 		return l.sendLater(ctx, tag, work.Ref{}, b)
 	}
 	if port.Charge(len(b)); port.Ring == nil || port.Source.Due() {
@@ -155,10 +163,11 @@ func (w *worker) usual(r *work.Request) bool {
 	return r.Level <= work.Delivered && r.Simple() && r.Blocks == nil && (r.Tag|r.Ignore)&w.inbox.BadTags == 0
 }
 
-// post starts operations that complete on cq, up to the first that it refuses. They are on a
-// Conn's link, or else on a peer, or else on the endpoint. It takes the lock.
-func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepted int, err error) {
+// Post starts operations that complete on cq, up to the first that it refuses. They are on a
+// peer, or if that is nil on the Conn or the endpoint.
+func (w *worker) Post(p *Peer, cq *work.CQ, rs []work.Request) (accepted int, err error) {
 	w.engine.Lock()
+	l := w.own
 	if p != nil {
 		l = p.ready()
 	}
@@ -167,21 +176,18 @@ func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepte
 		return w.postAll(cq, l, p, rs)
 	}
 	r := &rs[0]
-	if r.Kind == work.Recv && (p == nil || l != nil) && w.inbox.PostBrief(rs, p.base(), m, w.depth) > 0 {
-		w.engine.Unlock()
-		return 1, nil
-	} else if l == nil {
-		return w.postAll(cq, l, p, rs)
+	if l == nil || !r.Plain(work.Send) {
+		return w.postOne(cq, l, p, rs, m)
 	}
 	port := l.port
 	switch {
-	case r.Kind == work.Write && port.Adapter != nil && !r.Fence && l.worker.usual(r) && l.writeNow(r):
-		c := m.Add()
-		c.ID, c.Kind, c.N = r.ID, work.Write, len(r.Buf)
-		l.push()
-		return 1, nil
-	case r.Kind != work.Send, r.Level != work.Sent, r.Fence, !r.Simple(), (r.Tag|r.Ignore)&w.inbox.BadTags|r.Data != 0, !port.Open(len(r.Buf)), memory.Stale(r.Buf),
-		port.Ring != nil && !port.Ring.Put(r.Tag, r.Buf), port.Ring == nil && !l.wire.Put(r.Tag, r.Buf):
+	case (r.Tag|r.Ignore)&w.inbox.BadTags|r.Data != 0, !port.Open(len(r.Buf)), memory.Stale(r.Buf):
+		return w.postAll(cq, l, p, rs)
+	case port.Ring != nil:
+		if !port.Ring.Put(r.Tag, r.Buf) {
+			return w.postAll(cq, l, p, rs)
+		}
+	case !l.wire.Put(r.Tag, r.Buf):
 		return w.postAll(cq, l, p, rs)
 	}
 	port.Charge(len(r.Buf))
@@ -194,7 +200,27 @@ func (w *worker) post(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepte
 	return 1, nil
 }
 
+func (w *worker) postOne(cq *work.CQ, l *link, p *Peer, rs []work.Request, m *work.Member) (accepted int, err error) {
+	switch r := &rs[0]; {
+	case r.Kind == work.Recv && (p == nil || l != nil) && w.inbox.PostBrief(rs, p.base(), m, w.depth) > 0:
+		w.engine.Unlock()
+	case r.Kind == work.Write && l != nil && l.port.Adapter != nil && !r.Fence && w.usual(r) && l.writeNow(r):
+		c := m.Add()
+		c.ID, c.Kind, c.N = r.ID, work.Write, len(r.Buf)
+		l.push()
+	default:
+		return w.postAll(cq, l, p, rs)
+	}
+	return 1, nil
+}
+
+var errNoCQ error = &errs.OpError{Op: "post", Err: errs.New(nil, "make one with Domain.NewCQ", "the CQ is nil")}
+
 func (w *worker) postAll(cq *work.CQ, l *link, p *Peer, rs []work.Request) (accepted int, err error) {
+	if cq == nil {
+		w.engine.Unlock()
+		return 0, errNoCQ
+	}
 	m, push := w.members.Of(cq), false
 	if m == nil {
 		defer w.engine.Unlock()

@@ -34,6 +34,7 @@ func (h *Host) Dial(ctx context.Context, addr string, p wire.Protocol, o handsha
 func (h *Host) Connect(p wire.Protocol, t *handshake.Terms) (*Conn, error) {
 	c := new(Conn)
 	c.init(h, p, 1, QueueDepth, 0)
+	c.own = &c.link
 	defer discard(&t)
 	c.engine.Lock()
 	defer c.engine.Unlock()
@@ -50,7 +51,7 @@ func (h *Host) Connect(p wire.Protocol, t *handshake.Terms) (*Conn, error) {
 
 // Send sends a message.
 func (c *Conn) Send(ctx context.Context, b []byte) error {
-	return c.send(ctx, &c.link, nil, 0, b)
+	return c.send(ctx, nil, 0, b)
 }
 
 // Do runs any operation and waits for it.
@@ -84,11 +85,6 @@ func (c *Conn) Answer(ctx context.Context, ref work.Ref, b []byte) error {
 func (c *Conn) Access(ctx context.Context, k work.Kind, b []byte, far *packet.Remote, off int64) error {
 	c.engine.Lock()
 	return c.link.access(ctx, k, b, far, off)
-}
-
-// Post starts operations that complete on cq, up to the first that it refuses.
-func (c *Conn) Post(cq *work.CQ, rs []work.Request) (accepted int, err error) {
-	return c.post(cq, &c.link, nil, rs)
 }
 
 // Info describes the connection.

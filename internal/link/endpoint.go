@@ -76,11 +76,6 @@ func (h *Host) newEndpoint(p wire.EndpointProtocol, budget int) *Endpoint {
 // Addr returns the address listened on.
 func (e *Endpoint) Addr() net.Addr { return e.ln.Addr() }
 
-// Post starts receives and waits for notices that complete on cq.
-func (e *Endpoint) Post(cq *work.CQ, rs []work.Request) (accepted int, err error) {
-	return e.post(cq, nil, nil, rs)
-}
-
 // Close closes every link, side by side. It may be called once.
 func (e *Endpoint) Close() error {
 	e.engine.Lock()

@@ -73,7 +73,7 @@ func (e *Endpoint) resolve(addr string) (netip.AddrPort, error) {
 }
 
 func (e *Endpoint) newPeer(a netip.AddrPort, hidden bool) *Peer {
-	p := &Peer{endpoint: e, addr: a}
+	p := &Peer{Endpoint: e, addr: a}
 	if p.hidden = hidden; !hidden {
 		e.peers[a] = weak.Make(p)
 	}
@@ -96,7 +96,7 @@ func (p *Peer) forgetLater() {
 				delete(e.lives, life)
 			}
 		}
-	}, weak.Make(p.endpoint))
+	}, weak.Make(p.Endpoint))
 }
 
 // peerFor returns the Peer that is to take a dial, and whether that may send on it. A named one
@@ -121,7 +121,7 @@ func (e *Endpoint) peerFor(c wire.Caller) (p *Peer, sends bool) {
 
 // meet notes the id of the endpoint that p has reached.
 func (p *Peer) meet(id uint64) {
-	e, was := p.endpoint, p.alias
+	e, was := p.Endpoint, p.alias
 	if id != p.life {
 		p.leave()
 		p.life, p.wasHome = id, false
@@ -149,7 +149,7 @@ func (p *Peer) meet(id uint64) {
 // leave precedes a new life at p's address. The last may live on under other names, and one of
 // those is then its home.
 func (p *Peer) leave() {
-	if e := p.endpoint; e.lives[p.life].Value() == p {
+	if e := p.Endpoint; e.lives[p.life].Value() == p {
 		delete(e.lives, p.life)
 	}
 	for _, l := range slices.Clone(p.links) {

@@ -250,7 +250,7 @@ func (l *link) end() {
 	l.ending = nil
 	l.refuse(next, cause)
 	if l.wire.End(cause); l.peer != nil {
-		l.peer.endpoint.ended(l)
+		l.peer.Endpoint.ended(l)
 	} else {
 		l.worker.members.End()
 	}
@@ -273,7 +273,7 @@ func (l *link) Stopped() {
 	w.host.Logger.Debug("weft: disconnected", "peer", p.Account.Peer, "cause", p.Cause)
 	defer close(l.gone)
 	if l.peer != nil {
-		l.peer.endpoint.wg.Done()
+		l.peer.Endpoint.wg.Done()
 		return
 	}
 	// Until it is closed, a Conn that holds messages can still touch a region, and one that

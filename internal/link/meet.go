@@ -39,7 +39,7 @@ var (
 
 // newLink makes a link to p that has no queue pair yet.
 func (p *Peer) newLink(lane string) (*link, error) {
-	e, l := p.endpoint, new(link)
+	e, l := p.Endpoint, new(link)
 	if e.refusal != nil {
 		return nil, e.refusal
 	} else if err := l.init(&e.worker, e.protocol, p); err != nil {
@@ -67,7 +67,7 @@ func (p *Peer) succeed() (*link, error) {
 
 // connect returns p's link if it is open, or else another that the peer has dialled, or starts one.
 func (p *Peer) connect() (*link, error) {
-	e, prior := p.endpoint, p.link
+	e, prior := p.Endpoint, p.link
 	if prior != nil && prior.state == open {
 		return prior, nil
 	}
@@ -157,7 +157,7 @@ func discard(t **handshake.Terms) {
 
 // outlast lets go of the lock until p has no link that is ending, and reports whether it had one.
 func (p *Peer) outlast() (waited bool) {
-	for e := &p.endpoint.engine; ; waited = true {
+	for e := &p.Endpoint.engine; ; waited = true {
 		i := slices.IndexFunc(p.links, func(l *link) bool { return l.ending != nil })
 		if i < 0 {
 			return waited

@@ -21,7 +21,7 @@ import (
 // starts another.
 type Peer struct {
 	work.Peer
-	endpoint *Endpoint
+	Endpoint *Endpoint
 	addr     netip.AddrPort
 
 	// Guarded by the engine's lock.
@@ -55,15 +55,15 @@ func (p *Peer) ready() *link {
 
 // use returns the link for an operation, dialling if need be, or reports a loss.
 func (p *Peer) use(k work.Kind) (l *link, err error) {
-	if p.endpoint.refusal != nil {
-		err = p.endpoint.refusal
+	if p.Endpoint.refusal != nil {
+		err = p.Endpoint.refusal
 	} else if err = p.takeLoss(); err == nil {
 		if l, err = p.borrow(); l == nil && err == nil {
 			l, err = p.connect()
 		}
 	}
 	if err != nil {
-		a := work.Account{Total: &p.Peer.Stats, Ledger: &p.endpoint.host.ledger, Peer: p.addr.String()}
+		a := work.Account{Total: &p.Peer.Stats, Ledger: &p.Endpoint.host.ledger, Peer: p.addr.String()}
 		return nil, a.Failure(k, err)
 	}
 	p.enliven()
@@ -88,7 +88,7 @@ func (p *Peer) borrow() (*link, error) {
 }
 
 func (p *Peer) enliven() {
-	if p.live = nil; p.link != nil && p.link.state == open && p.alias == nil && p.endpoint.refusal == nil && p.loss == nil {
+	if p.live = nil; p.link != nil && p.link.state == open && p.alias == nil && p.Endpoint.refusal == nil && p.loss == nil {
 		p.live = p.link
 	}
 }
@@ -98,8 +98,8 @@ func (p *Peer) takeLoss() error {
 	loss := p.loss
 	if loss == nil {
 		return nil
-	} else if p.loss = nil; p.endpoint.owing[p.addr] == loss {
-		delete(p.endpoint.owing, p.addr)
+	} else if p.loss = nil; p.Endpoint.owing[p.addr] == loss {
+		delete(p.Endpoint.owing, p.addr)
 	}
 	if loss.Pending() {
 		return loss.Take()
@@ -139,31 +139,31 @@ func (p *Peer) ended(l *link) {
 		return
 	}
 	p.loss, p.live = new(*loss), nil
-	if e := p.endpoint; p.named {
+	if e := p.Endpoint; p.named {
 		queue.PutWithin(&e.owing, p.addr, p.loss, maxOwing)
 	}
 }
 
 // lock is use that takes the lock, and keeps it unless it fails.
 func (p *Peer) lock(k work.Kind) (l *link, err error) {
-	p.endpoint.engine.Lock()
+	p.Endpoint.engine.Lock()
 	if l = p.ready(); l != nil {
 		return l, nil
 	} else if l, err = p.use(k); err != nil {
-		p.endpoint.engine.Unlock()
+		p.Endpoint.engine.Unlock()
 	}
 	return l, err
 }
 
 // Send sends a message with a tag.
 func (p *Peer) Send(ctx context.Context, tag uint64, b []byte) error {
-	return p.endpoint.send(ctx, nil, p, tag, b)
+	return p.Endpoint.send(ctx, p, tag, b)
 }
 
 // Do runs any operation and waits for it.
 func (p *Peer) Do(ctx context.Context, r *work.Request) work.Completion {
 	if r.Kind.Receives() {
-		return p.endpoint.Receive(ctx, r, p)
+		return p.Endpoint.Receive(ctx, r, p)
 	}
 	l, err := p.lock(r.Kind)
 	if err != nil {
@@ -208,36 +208,31 @@ func (p *Peer) Access(ctx context.Context, k work.Kind, b []byte, far *packet.Re
 	return l.access(ctx, k, b, far, off)
 }
 
-// Post starts operations that complete on cq. Its receives take this peer's messages only.
-func (p *Peer) Post(cq *work.CQ, rs []work.Request) (accepted int, err error) {
-	return p.endpoint.post(cq, nil, p, rs)
-}
-
 // Info describes the latest link. Its Provider is "" until that has connected.
 func (p *Peer) Info() (info handshake.Info) {
-	p.endpoint.engine.Lock()
-	defer p.endpoint.engine.Unlock()
+	p.Endpoint.engine.Lock()
+	defer p.Endpoint.engine.Unlock()
 	if p.link != nil {
 		info = p.link.port.Info
 	}
-	info.Local, info.Remote, info.Wire = p.endpoint.Addr(), p.Addr(), p.endpoint.opts.Method
+	info.Local, info.Remote, info.Wire = p.Endpoint.Addr(), p.Addr(), p.Endpoint.opts.Method
 	return info
 }
 
 // Context ends with the latest link, or with the first if there has been none.
 func (p *Peer) Context() context.Context {
-	p.endpoint.engine.Lock()
-	defer p.endpoint.engine.Unlock()
+	p.Endpoint.engine.Lock()
+	defer p.Endpoint.engine.Unlock()
 	if p.ctx == nil {
-		p.ctx, p.endCtx = context.WithCancelCause(p.endpoint.ctx)
+		p.ctx, p.endCtx = context.WithCancelCause(p.Endpoint.ctx)
 	}
 	return p.ctx
 }
 
 // Stats returns the counters of all the links that the peer has had.
 func (p *Peer) Stats() work.Stats {
-	p.endpoint.engine.Lock()
-	defer p.endpoint.engine.Unlock()
+	p.Endpoint.engine.Lock()
+	defer p.Endpoint.engine.Unlock()
 	for _, l := range p.links {
 		l.port.Tally()
 	}
@@ -246,8 +241,8 @@ func (p *Peer) Stats() work.Stats {
 
 // snapshot takes the lock, and returns the links.
 func (p *Peer) snapshot() []*link {
-	p.endpoint.engine.Lock()
-	defer p.endpoint.engine.Unlock()
+	p.Endpoint.engine.Lock()
+	defer p.Endpoint.engine.Unlock()
 	return slices.Clone(p.links)
 }
 
@@ -257,8 +252,8 @@ func (p *Peer) Close() error {
 	for _, l := range p.snapshot() {
 		failures = append(failures, l.close())
 	}
-	p.endpoint.engine.Lock()
-	defer p.endpoint.engine.Unlock()
+	p.Endpoint.engine.Lock()
+	defer p.Endpoint.engine.Unlock()
 	err := errors.Join(failures...)
 	if loss := p.takeLoss(); err == nil && loss != nil {
 		err = &errs.OpError{Op: "close", Peer: p.addr.String(), Err: loss}

@@ -19,8 +19,8 @@ func (c *Conn) SendNow(e work.Envelope, b []byte) bool {
 
 // SendNow is as Conn.SendNow.
 func (p *Peer) SendNow(e work.Envelope, b []byte) bool {
-	p.endpoint.engine.Lock()
-	return p.endpoint.sendNow(p.ready(), e, b)
+	p.Endpoint.engine.Lock()
+	return p.Endpoint.sendNow(p.ready(), e, b)
 }
 
 func (w *worker) sendNow(l *link, e work.Envelope, b []byte) bool {

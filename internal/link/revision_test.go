@@ -287,7 +287,7 @@ func TestRevision0IsSentNoEnvelopes(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	for name, r := range beyondRevision0 {
-		_, err := c.Post(b.cq, []work.Request{r})
+		_, err := c.Post(nil, b.cq, []work.Request{r})
 		wantTooOld(t, "posting "+name, err)
 		wantTooOld(t, name, c.Do(ctx, &r).Err)
 	}

@@ -133,11 +133,11 @@ func (b *bench) buffer(n int) []byte {
 }
 
 type poster interface {
-	Post(*work.CQ, []work.Request) (int, error)
+	Post(*Peer, *work.CQ, []work.Request) (int, error)
 }
 
-// post gives r the next ID, and a buffer if it has none.
-func (b *bench) post(on poster, r work.Request) {
+// post gives r the next ID, and a buffer if it has none. It is on a *Peer or a poster.
+func (b *bench) post(on any, r work.Request) {
 	b.Helper()
 	if r.Buf == nil {
 		r.Buf = b.buffer(cell)
@@ -147,7 +147,11 @@ func (b *bench) post(on poster, r work.Request) {
 	}
 	id := len(b.bufs) + 1
 	r.ID, b.bufs[id] = uint64(id), r.Buf
-	_, err := on.Post(b.cq, []work.Request{r})
+	p, _ := on.(*Peer)
+	if p != nil {
+		on = p.Endpoint
+	}
+	_, err := on.(poster).Post(p, b.cq, []work.Request{r})
 	must(b, err)
 }
 
@@ -263,7 +267,7 @@ func (h *hub) end() {
 	rest, out := work.NewCQ(0), make([]work.Completion, 1)
 	for _, k := range []work.Kind{work.Recv, work.Notice} {
 		for more := true; more; more = rest.Poll(out) > 0 {
-			_, err := h.Post(rest, []work.Request{{Kind: k, Ignore: 1<<64 - 1}})
+			_, err := h.Post(nil, rest, []work.Request{{Kind: k, Ignore: 1<<64 - 1}})
 			must(h.b, err)
 		}
 	}

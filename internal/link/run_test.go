@@ -30,7 +30,7 @@ func TestOnlyALaterPeerIsSentRuns(t *testing.T) {
 		must(t, err)
 		send := work.Request{Kind: work.Send, Buf: []byte("small")}
 		line{&c.link, qp}.exchange()
-		_, err = c.Post(b.cq, []work.Request{send, send, send})
+		_, err = c.Post(nil, b.cq, []work.Request{send, send, send})
 		must(t, err)
 		if got := sent(line{&c.link, qp}.exchange()).all(packet.Message); len(got) != want {
 			t.Errorf("revision %d was sent %+v", revision, got)

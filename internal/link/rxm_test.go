@@ -322,7 +322,7 @@ func TestRxmBoundsTheRepliesThatWaitForCredit(t *testing.T) {
 		for v.credits == 0 {
 			v.say(lf.Header{Type: lf.Credit, Control: 1}, nil) // enough to return credit, and no more
 		}
-		if _, err := v.e.Post(cq, []work.Request{{Kind: work.Recv, Tag: offer.Tag}}); err != nil {
+		if _, err := v.e.Post(nil, cq, []work.Request{{Kind: work.Recv, Tag: offer.Tag}}); err != nil {
 			t.Fatal(err)
 		}
 		v.say(offer.Header, offer.body)

@@ -9,6 +9,8 @@ import (
 	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/progress"
+	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/provider/ring"
 	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/internal/work"
@@ -22,6 +24,7 @@ type worker struct {
 	members work.Members
 	refusal error // why receives are refused, even if a message is waiting
 	depth   int   // how many may be posted
+	own     *link // a Conn's
 
 	endpoint *Endpoint // nil for a Conn
 	host     *Host
@@ -67,7 +70,7 @@ func (w *worker) checkRecv(b []byte, from *Peer) error {
 		return w.refusal
 	case memory.Stale(b):
 		return work.ErrStale
-	case from != nil && from.endpoint != w.endpoint:
+	case from != nil && from.Endpoint != w.endpoint:
 		return errOtherEndpoint
 	}
 	return nil
@@ -117,17 +120,6 @@ func (w *worker) finish(r *inbox.Receive) work.Completion {
 	return c
 }
 
-// direct returns the one link that is being polled, if a receive from a peer, or from anyone
-// if that is nil, is first in line for its next message.
-func (w *worker) direct(from *Peer) *link {
-	if s := w.engine.Only(); s != nil && w.inbox.Idle() && w.refusal == nil {
-		if l, _ := s.Owner().(*link); from == nil || from.live == l {
-			return l
-		}
-	}
-	return nil
-}
-
 // Status describes a received message. Package weft's is laid out alike. With no more
 // than four fields and 32 bytes it stays in registers.
 type Status struct {
@@ -142,35 +134,49 @@ type Status struct {
 func (w *worker) Recv(ctx context.Context, b []byte, from *Peer, tag, ignore uint64) (Status, error) {
 	err := ctx.Err()
 	w.engine.Lock()
-	l, spun := w.direct(from), false
-	if l != nil && err == nil && !memory.Stale(b) {
-		l.port.Source.Begin()
-		n, got, step := l.port.TakeNow(b, tag, ignore)
-		if step == progress.Idle {
-			step = w.engine.Hold(ctx, func() (step progress.Step) {
-				n, got, step = l.port.TakeNow(b, tag, ignore)
-				return step
-			})
-			if ring := l.port.Ring; ring != nil && step == progress.Done {
-				ring.Anticipate()
+	s := w.engine.Only()
+	if err != nil || s == nil || !w.inbox.Idle() || w.refusal != nil || memory.Stale(b) {
+		return w.await(ctx, b, from, tag, ignore, false)
+	}
+	l := s.Owner().(*link)
+	if from != nil && from.live != l {
+		return w.await(ctx, b, from, tag, ignore, false)
+	}
+	s.Begin()
+	var hold progress.Hold
+	for port := l.port; ; {
+		step := progress.Abandon
+		if port.Ring == nil {
+			n, got, polled := port.TakePolled(b, tag, ignore)
+			if step = polled; step == progress.Done {
+				hold.Done(s)
+				s.Settle()
+				w.engine.Unlock()
+				return Status{From: l.home, Tag: got, N: n}, nil
+			}
+		} else if port.InTheWay&(wire.Due|wire.Ending) == 0 {
+			s.Polled(1)
+			if n, got := port.Ring.Take(b, port.Inbox.Room()-inbox.MessageCost, tag, ignore); n >= 0 {
+				hold.Done(s)
+				if s.Note(provider.Heard); port.Took(n) {
+					port.Repay()
+				}
+				w.engine.Unlock()
+				return Status{From: l.home, Tag: got, N: n}, nil
+			} else if n == ring.Empty {
+				step = progress.Idle
 			}
 		}
-		if spun = step == progress.Idle; step == progress.Done {
-			if l.port.Ring == nil {
-				l.port.Source.Settle()
-			}
-			w.engine.Unlock()
-			return Status{From: l.home, Tag: got, N: n}, nil
+		if step = hold.Next(ctx, s, step); step != progress.Moved {
+			return w.await(ctx, b, from, tag, ignore, step == progress.Idle)
 		}
 	}
-	c := w.await(ctx, b, from, tag, ignore, spun)
-	return Status{PeerOf(c.From), c.Tag, c.N, c.Ref}, c.Err
 }
 
 // await is Recv with a record, which does not spin if it has already.
-func (w *worker) await(ctx context.Context, b []byte, from *Peer, tag, ignore uint64, spun bool) work.Completion {
+func (w *worker) await(ctx context.Context, b []byte, from *Peer, tag, ignore uint64, spun bool) (Status, error) {
 	if err := w.checkRecv(b, from); err != nil || ctx.Err() != nil {
-		return work.Completion{Err: w.turnAway(ctx, w.inbox.Account, work.Recv, err)}
+		return Status{}, w.turnAway(ctx, w.inbox.Account, work.Recv, err)
 	}
 	r := w.inbox.New(work.Recv, b, match(from, tag, ignore), nil, 0)
 	if w.begin(r, from); spun {
@@ -178,7 +184,8 @@ func (w *worker) await(ctx context.Context, b []byte, from *Peer, tag, ignore ui
 	} else {
 		r.Await(ctx, &w.engine, nil)
 	}
-	return w.finish(r)
+	c := w.finish(r)
+	return Status{PeerOf(c.From), c.Tag, c.N, c.Ref}, c.Err
 }
 
 // RecvFunc receives into the buffer that pick returns for the message's size. Pick runs

@@ -43,7 +43,6 @@ type Engine struct {
 	laps    atomic.Uint32 // visits, in units of keepingUp
 
 	waiters
-	keeping   bool // in Hold
 	delegated bool // see Delegate
 
 	// Of one poll:
@@ -142,18 +141,6 @@ func (e *Engine) Linger() (moved bool) {
 		moved = s.poll()
 	}
 	return moved
-}
-
-// Hold is Spin on the only hot source, for a caller that nobody else could find. It abandons
-// the spin where Spin would let go of the lock.
-func (e *Engine) Hold(ctx context.Context, poll func() Step) Step {
-	if e.company > 0 || e.driven {
-		return Abandon
-	}
-	e.keeping = true
-	step := e.only.spinner.Run(ctx, e, poll)
-	e.keeping = false
-	return step
 }
 
 // Spin is Spinner.Run. If spinning has not been paying it polls once.

@@ -62,31 +62,47 @@ func moved(did bool) Step {
 // Idle. If the caller holds an engine's lock it names it, for others to have between polls.
 func (s *Spinner) Run(ctx context.Context, held *Engine, poll func() Step) Step {
 	var run spin
-	defer run.end()
 	for {
 		step := poll()
 		if step >= Done {
-			if step == Done && run.polls > 0 {
-				s.won()
-			}
+			run.end(s, step)
 			return step
-		} else if step == Moved && held != nil && held.delegated {
-			held.delegated = false
-			return Idle
 		}
-		switch advice := run.next(ctx, s, step == Moved); {
-		case advice == giveUp:
-			return Idle
-		case advice == pollAgain && (held == nil || held.want.Load() == 0):
-		case held != nil && held.keeping:
-			return Abandon
-		case advice == letOthersRun:
-			yield(held)
-		default:
+		switch run.next(ctx, s, held, step == Moved) {
+		case pollAgain:
+		case letOthersIn:
 			held.share()
+		case letOthersRun:
+			yield(held)
+		case giveUp:
+			run.end(s, Idle)
+			return Idle
 		}
 	}
 }
+
+// Hold is the spin of a caller that polls a source by itself, and that nobody else could find.
+// It ends where Run would let go of the lock.
+type Hold struct{ run spin }
+
+// Next follows a poll that is not Done. It returns Moved if there is to be another, and else what Run would.
+func (h *Hold) Next(ctx context.Context, s *Source, step Step) Step {
+	if e := s.engine; step != Abandon && e.company == 0 && !e.driven {
+		switch h.run.next(ctx, &s.spinner, e, step == Moved) {
+		case pollAgain:
+			return Moved
+		case giveUp:
+			h.run.end(&s.spinner, Idle)
+			return Idle
+		default:
+		}
+	}
+	h.run.end(&s.spinner, Abandon)
+	return Abandon
+}
+
+// Done follows a poll that is.
+func (h *Hold) Done(s *Source) { h.run.end(&s.spinner, Done) }
 
 func yield(held *Engine) {
 	if held != nil {
@@ -122,19 +138,26 @@ type spin struct {
 type advice uint8
 
 const (
-	pollAgain advice = iota
+	pollAgain   advice = iota
+	letOthersIn        // at the lock
 	letOthersRun
 	giveUp
 )
 
 // next follows a poll that did not end the wait.
-func (s *spin) next(ctx context.Context, sp *Spinner, moved bool) advice {
-	s.polls++
-	s.moved = s.moved || moved
-	if s.polls > 1 && s.polls&sp.stride != 0 && !moved && !s.counted {
-		return pollAgain
+func (s *spin) next(ctx context.Context, sp *Spinner, held *Engine, moved bool) (a advice) {
+	if moved && held != nil && held.delegated {
+		held.delegated = false
+		return giveUp
 	}
-	return s.consider(ctx, sp, moved)
+	s.polls++
+	if s.moved = s.moved || moved; s.polls == 1 || s.polls&sp.stride == 0 || moved || s.counted {
+		a = s.consider(ctx, sp, moved)
+	}
+	if a == pollAgain && held != nil && held.want.Load() != 0 {
+		return letOthersIn
+	}
+	return a
 }
 
 func (s *spin) consider(ctx context.Context, sp *Spinner, moved bool) advice {
@@ -183,7 +206,10 @@ func (s *spin) expired(sp *Spinner, crowded bool) bool {
 }
 
 // end must follow a spin, however it ends.
-func (s *spin) end() {
+func (s *spin) end(sp *Spinner, outcome Step) {
+	if outcome == Done && s.polls > 0 {
+		sp.won()
+	}
 	if s.counted {
 		spinners.Add(-1)
 	}

@@ -3,7 +3,6 @@ package wire
 import (
 	"github.com/weft/weft/internal/inbox"
 	"github.com/weft/weft/internal/progress"
-	"github.com/weft/weft/internal/provider"
 	"github.com/weft/weft/internal/provider/ring"
 	"github.com/weft/weft/internal/work"
 )
@@ -48,27 +47,16 @@ func (p *Port) SendNow(tag uint64, b []byte) bool {
 	return true
 }
 
-// TakeNow is one poll for a call that is first in line for the next message.
-func (p *Port) TakeNow(buf []byte, tag, ignore uint64) (int, uint64, progress.Step) {
-	if p.Ring == nil {
-		return p.takePolled(buf, tag, ignore)
-	} else if p.InTheWay&(Due|Ending) != 0 {
-		return 0, 0, progress.Abandon
-	}
-	p.Source.Polled(1)
-	n, tag := p.Ring.Take(buf, p.Inbox.Room()-inbox.MessageCost, tag, ignore)
-	if n == ring.Empty {
-		return 0, 0, progress.Idle
-	} else if n < 0 {
-		return 0, 0, progress.Abandon
-	}
+// Took follows a message of n bytes that a call has taken from the Ring. It reports whether Repay is to follow.
+func (p *Port) Took(n int) (due bool) {
 	p.Arrived++
-	p.Source.Note(provider.Heard)
-	if p.Inbox.Received(1, n, n+inbox.MessageCost) {
-		p.wire.Freed()
-		p.Hurry()
-	}
-	return n, tag, progress.Done
+	return p.Inbox.Received(1, n, n+inbox.MessageCost)
+}
+
+// Repay returns credit to the peer.
+func (p *Port) Repay() {
+	p.wire.Freed()
+	p.Hurry()
 }
 
 // taker is such a call while it polls a queue pair. Once it has its message, buf and tag are that.
@@ -78,7 +66,7 @@ type taker struct {
 	waits       bool
 }
 
-func (p *Port) takePolled(buf []byte, tag, ignore uint64) (int, uint64, progress.Step) {
+func (p *Port) TakePolled(buf []byte, tag, ignore uint64) (int, uint64, progress.Step) {
 	if p.Small == 0 || p.InTheWay&Ending != 0 {
 		return 0, 0, progress.Abandon
 	}

@@ -55,10 +55,16 @@ type CQ struct {
 
 // NewCQ returns a queue that spins for at most the given time.
 func NewCQ(spin time.Duration) *CQ {
-	cq := &CQ{spinner: progress.NewSpinner(spin), members: map[*Member]struct{}{},
-		wake: make(chan struct{}, 1), ended: make(chan struct{})}
-	cq.hot.Init(maxHot, patience)
+	cq := new(CQ)
+	cq.Init(spin)
 	return cq
+}
+
+// Init is NewCQ in place.
+func (cq *CQ) Init(spin time.Duration) {
+	cq.spinner, cq.members = progress.NewSpinner(spin), map[*Member]struct{}{}
+	cq.wake, cq.ended = make(chan struct{}, 1), make(chan struct{})
+	cq.hot.Init(maxHot, patience)
 }
 
 // Poll moves the completions that are ready into out, and returns how many.

@@ -5,7 +5,9 @@
 package work
 
 import (
+	"encoding/binary"
 	"math"
+	"unsafe"
 
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/packet"
@@ -155,9 +157,21 @@ type Block struct {
 	Offset int64
 }
 
-// Simple reports whether a message or receive has one slice, and none of the rarer settings.
+// settings reads the fields from Kind to Ref at once. From the low end its bytes are Kind, Level and Fence,
+// and the rest are zero if the other fields are.
+func (r *Request) settings() uint64 {
+	b := (*[12]byte)(unsafe.Pointer(r))
+	return binary.LittleEndian.Uint64(b[:]) | uint64(binary.LittleEndian.Uint32(b[8:]))<<32
+}
+
+// Simple reports whether a request has one slice, and no setting but its Level and Fence.
 func (r *Request) Simple() bool {
-	return len(r.More)|len(r.Answer)|len(r.Blocks) == 0 && !r.NoWait && !r.HasData && r.Extra == 0 && r.Ref == Ref{}
+	return r.settings()>>24|uint64(len(r.More)|len(r.Answer)|len(r.Blocks)) == 0
+}
+
+// Plain reports whether a request is Simple, of kind k, and has neither of those.
+func (r *Request) Plain(k Kind) bool {
+	return r.settings()^uint64(k)|uint64(len(r.More)|len(r.Answer)|len(r.Blocks)) == 0
 }
 
 // Size returns the bytes of a message or a list.

@@ -4,6 +4,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/weft/weft/internal/race"
 	"github.com/weft/weft/internal/wait"
 )
 
@@ -11,11 +12,12 @@ import (
 // others each line has to be taken back from the reader, and going round the cache is several
 // times faster. Which holds can change at any moment, so the writer tries both now and then.
 const (
-	minBulk = MaxRecord / 2
+	// MinBulk is the shortest that counts as long.
+	MinBulk = 16 << 10
 	// A trial is a lap, to flush out the effect of the other way, and a few copies that are timed.
 	lap, trial = Size / MaxRecord, Size/MaxRecord + 8
 	// Copies between trials. A writer that streams tries less often, since the other way is then very slow.
-	cachedRun, streamedRun = 4 << 10, 16 << 10
+	cachedRun, streamedRun = 2 << 10, 8 << 10
 )
 
 type bulk struct {
@@ -25,7 +27,7 @@ type bulk struct {
 
 // Copy fills reserved room.
 func (r *Ring) Copy(room, b []byte) {
-	if len(b) < minBulk {
+	if len(b) < MinBulk {
 		copy(room, b)
 		return
 	}
@@ -52,5 +54,14 @@ func fill(room, b []byte, streaming bool) {
 		stream(room[from:to], b[from:to])
 		room, b = room[to:], b[to:]
 	}
-	copy(room, b)
+	Move(room, b)
+}
+
+// Move copies a record's bytes, in the way that is fastest for their length. The two do not overlap.
+func Move(to, from []byte) {
+	if len(from) >= MinBulk && stringMoves && !race.Enabled {
+		moveString(to[:len(from)], from)
+	} else {
+		copy(to, from)
+	}
 }

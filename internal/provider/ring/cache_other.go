@@ -4,5 +4,8 @@ package ring
 
 import "unsafe"
 
-func own(unsafe.Pointer)     {}
-func stream(to, from []byte) { copy(to, from) }
+var stringMoves = false
+
+func own(unsafe.Pointer)         {}
+func stream(to, from []byte)     { copy(to, from) }
+func moveString(to, from []byte) { copy(to, from) }

@@ -21,6 +21,7 @@ type reader struct {
 	told     uint64
 	lastGot  uint64        // the last message's tag
 	streak   uint64        // messages taken since a record was sent
+	awaited  bool          // the first of those was looked for in vain, as an answer is
 	resume   time.Duration // when to look again, or 0
 }
 
@@ -66,33 +67,40 @@ func (r *Ring) Take(buf []byte, most int, tag, ignore uint64) (int, uint64) {
 	}
 	at := r.at
 	record := r.theirs.at(at)
-	h := (*atomic.Uint64)(record).Load() ^ stamp(at)
-	if h >= present {
+	// For a Message that is fresh, this leaves the length.
+	h := (*atomic.Uint64)(record).Load() ^ (stamp(at) | uint64(Message)<<kindShift)
+	n, from, got := int(h), unsafe.Add(record, headerSize), r.lastGot
+	switch {
+	case h <= lengthMask:
+		r.order.Acquire()
+	case h >= present:
 		if r.streak == 0 { // an answer's two lines then cross side by side
 			(*atomic.Uint64)(unsafe.Add(record, line)).Load()
+			r.awaited = true
 		} else if r.streak > minStream {
 			r.pause()
 		}
 		return Empty, 0
-	}
-	r.order.Acquire()
-	size, from, got := int(h&lengthMask), unsafe.Add(record, headerSize), r.lastGot
-	n := size
-	if kind := Kind(h >> kindShift); kind == Tagged {
-		n, from, got = size-8, unsafe.Add(from, 8), *(*uint64)(from)
-	} else if kind == None {
+	case Kind(h>>kindShift)^Message == Tagged:
+		r.order.Acquire()
+		h &= lengthMask
+		n, from, got = int(h)-8, unsafe.Add(from, 8), *(*uint64)(from)
+	case Kind(h>>kindShift)^Message == None:
 		return r.takeAfterWrap(buf, most, tag, ignore)
-	} else if kind != Message {
+	default:
 		return Other, 0
 	}
-	if uint(n) > uint(len(buf)) || n > most || (got^tag)&^ignore != 0 || int(at%Size)+size > Size-headerSize {
+	if uint(n) > uint(len(buf)) || n > most || (got^tag)&^ignore != 0 || at%Size+h > Size-headerSize {
 		return Other, 0
 	}
-	r.at, r.streak, r.lastGot = after(at, size), r.streak+1, got
+	r.at, r.streak, r.lastGot = after(at, int(h)), r.streak+1, got
 	if short(n) {
 		moveShort(unsafe.Pointer(unsafe.SliceData(buf)), from, n)
 	} else {
 		copy(buf[:n], unsafe.Slice((*byte)(from), n))
+	}
+	if r.awaited && r.streak == 1 {
+		own(r.mine.at(r.pos)) // from the peer, which is polling them, so that they are here by the next Put
 	}
 	if r.at-r.told >= tellEvery {
 		r.tell()
@@ -113,7 +121,7 @@ func (r *Ring) takeAfterPause(buf []byte, most int, tag, ignore uint64) (int, ui
 
 //go:noinline
 func (r *Ring) takeAfterWrap(buf []byte, most int, tag, ignore uint64) (int, uint64) {
-	if !r.wrap() {
+	if r.order.Acquire(); !r.wrap() {
 		return Other, 0
 	}
 	return r.Take(buf, most, tag, ignore)

@@ -25,6 +25,9 @@
 //   - A side that parks stores Sleep and then looks at the ring (or at Read) again; the other
 //     stores a header (or Read) and then loads Sleep. No load passes the store before it, so
 //     at least one sees the other, and no wake-up is lost.
+//   - That atomic store, the fence, is a fifth of what a short message costs. So once neither side
+//     has slept for a while, Put leaves it to the next Flush or Sleep. A side that is not asleep
+//     has to poll, and so makes one of those soon.
 //   - A copy into a granted region comes before the next header's store, so it is visible to
 //     whoever sees that record.
 package ring
@@ -42,7 +45,7 @@ const (
 	// reader's second-level cache, so that the writer need not take its lines back from there.
 	Size = 1 << 20
 	// MaxRecord is the most that a record holds.
-	MaxRecord = 32 << 10
+	MaxRecord = 64 << 10
 
 	line = 64
 	// maxPacked is the longest record, with its header, that shares a line with the next.
@@ -95,11 +98,11 @@ func fresh(h, pos uint64) bool { return h^stamp(pos) < present }
 
 // after returns the position that follows a record of n bytes.
 func after(pos uint64, n int) uint64 {
-	align := uint64(8)
+	last := pos + headerSize + uint64(n) - 1
 	if n > maxPacked-headerSize {
-		align = line
+		last |= line - 1
 	}
-	return (pos + headerSize + uint64(n) + align - 1) &^ (align - 1)
+	return last | 7 + 1
 }
 
 // short reports whether moveShort can copy n bytes, which saves a call. Its words are not aligned.
@@ -134,7 +137,7 @@ const (
 
 // Init readies a ring on zeroed memory. Bell wakes the peer.
 func (r *Ring) Init(mine, theirs *Half, order race.End, bell func()) {
-	*r = Ring{mine: mine, theirs: theirs, order: order, bell: bell}
+	*r = Ring{mine: mine, theirs: theirs, order: order, bell: bell, writer: writer{wary: waryFor}}
 }
 
 // Damaged reports whether the peer's half has been found to make no sense, or Stop has been
@@ -142,11 +145,15 @@ func (r *Ring) Init(mine, theirs *Half, order race.End, bell func()) {
 func (r *Ring) Damaged() bool { return r.damaged }
 
 // Stop makes the ring Damaged.
-func (r *Ring) Stop() { r.damaged, r.limit, r.news = true, 0, false }
+func (r *Ring) Stop() { r.damaged, r.limit, r.news, r.unfenced = true, 0, false, false }
 
 // ring rings the bell if the peer is asleep for one of the reasons, and has not been rung.
 func (r *Ring) ring(reasons uint64) {
-	if s := r.theirs.Sleep.Load(); s&reasons != 0 && s != r.rung {
+	s := r.theirs.Sleep.Load()
+	if s != 0 {
+		r.wary = waryFor
+	}
+	if s&reasons != 0 && s != r.rung {
 		r.rung = s
 		r.bell()
 	}
@@ -161,7 +168,7 @@ func (r *Ring) Sleep(anew bool) bool {
 	}
 	if anew || r.asleep == 0 || wanted > r.asleep&wantRoom {
 		r.parkings += sleepUnit
-		r.asleep = r.parkings | wanted
+		r.asleep, r.wary = r.parkings|wanted, waryFor
 		r.mine.Sleep.Store(r.asleep)
 	}
 	if r.refused > 0 && r.makeRoom(r.refused-1) {

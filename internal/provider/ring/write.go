@@ -9,8 +9,12 @@ import (
 	"github.com/weft/weft/internal/race"
 )
 
-// ownAhead is how far ahead a writer takes lines back from the reader, so as not to wait for them.
-const ownAhead = 4 * line
+const (
+	// ownAhead is how far ahead a writer takes lines back from the reader, so as not to wait for them.
+	ownAhead = 4 * line
+	// waryFor is how many messages are fenced after either side has been asleep.
+	waryFor = 256
+)
 
 type writer struct {
 	pos      uint64
@@ -18,9 +22,12 @@ type writer struct {
 	lastPut  uint64 // the last message's tag
 	read     uint64 // the peer's position, when last looked at
 	reserved int
+	refused  int  // one more than the length of the record that last found no room
+	news     bool // records have been published since the last Flush
+
 	fence    atomic.Uint32 // stored to for the order alone
-	refused  int           // one more than the length of the record that last found no room
-	news     bool          // records have been published since the last Flush
+	unfenced bool          // the last Put did not
+	wary     uint64        // how many more must
 }
 
 // Put sends a message of up to MaxRecord less 8 bytes, or reports that there is no room.
@@ -35,13 +42,13 @@ func (r *Ring) Put(tag uint64, b []byte) bool {
 		return r.putWithRoom(tag, b, n)
 	}
 	record := mine.at(pos)
+	to := unsafe.Add(record, headerSize)
 	if h |= stamp(pos) | uint64(n); n != len(b) {
-		*(*uint64)(unsafe.Add(record, headerSize)), r.lastPut = tag, tag
+		*(*uint64)(to), r.lastPut, to = tag, tag, unsafe.Add(to, 8)
 	}
-	mine.clear(next)
-	if to := unsafe.Add(record, headerSize+n-len(b)); short(len(b)) {
+	if mine.clear(next); short(len(b)) {
 		moveShort(to, unsafe.Pointer(&b[0]), len(b))
-	} else if len(b) >= minBulk {
+	} else if len(b) >= MinBulk {
 		r.Copy(unsafe.Slice((*byte)(to), len(b)), b)
 	} else if len(b) > 0 {
 		copy(unsafe.Slice((*byte)(to), len(b)), b)
@@ -51,12 +58,17 @@ func (r *Ring) Put(tag uint64, b []byte) bool {
 		// Every store is a release there. An exchange would come late enough for a reader that
 		// is polling to take the line back first.
 		*(*uint64)(record) = h
-		r.fence.Store(0)
+		if r.unfenced = r.wary|r.asleep == 0; !r.unfenced {
+			r.wary -= min(r.wary, 1)
+			r.fence.Store(0)
+		}
 	} else {
 		(*atomic.Uint64)(record).Store(h)
 	}
 	if r.pos, r.streak, r.resume = next, 0, 0; r.theirs.Sleep.Load() != 0 {
 		r.ring(math.MaxUint64)
+	} else if r.awaited { // taking lines ahead would only slow an exchange
+		r.awaited = false
 	} else if pos^next >= 2*line {
 		own(mine.at(next&^(2*line-1) + ownAhead))
 	}
@@ -65,14 +77,6 @@ func (r *Ring) Put(tag uint64, b []byte) bool {
 
 //go:noinline
 func (r *Ring) putWithRoom(tag uint64, b []byte, n int) bool { return r.tryRoom(n) && r.Put(tag, b) }
-
-// Anticipate follows a Take that is likely to be answered. It starts to take the next record's
-// lines from the peer, which is polling them, so that they are here by the time of the Put.
-func (r *Ring) Anticipate() {
-	if r.streak == 1 {
-		own(r.mine.at(r.pos))
-	}
-}
 
 // Reserve returns room for a Packet of up to MaxRecord bytes, or nil.
 func (r *Ring) Reserve(n int) []byte {
@@ -90,12 +94,20 @@ func (r *Ring) Commit() {
 }
 
 // Flush wakes the peer for what has been committed, and reports whether there was anything.
+// It also wakes one that has gone to sleep just as the last message was put.
 func (r *Ring) Flush() (news bool) {
-	if news = r.news; news {
-		r.news = false
-		r.ring(math.MaxUint64)
+	if news = r.news; news || r.unfenced {
+		r.flush()
 	}
 	return news
+}
+
+func (r *Ring) flush() {
+	if r.unfenced {
+		r.fence.Store(0)
+	}
+	r.news, r.unfenced = false, false
+	r.ring(math.MaxUint64)
 }
 
 // record returns the n bytes after the next header, for which there is room.
@@ -144,7 +156,7 @@ func (r *Ring) publish(kind Kind, n int, next uint64) {
 
 // clear sees that the place of the next header does not look like one.
 func (h *Half) clear(next uint64) {
-	if word := h.header(next); fresh(word.Load(), next) {
+	if word := h.header(next); uint32(word.Load()>>32) == uint32(next/8) {
 		word.Store(0)
 	}
 }

@@ -101,6 +101,7 @@ func (q *qp) Check() error {
 	if q.err != nil {
 		return q.err
 	}
+	q.ring.Flush() // for a Put that has left its fence to the next poll
 	if q.empty++; q.empty%lookEvery == 0 {
 		q.look()
 	}

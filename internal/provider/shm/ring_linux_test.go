@@ -12,6 +12,7 @@ import (
 
 	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/provider"
+	"github.com/weft/weft/internal/race"
 )
 
 // anySize favours small packets, and those that fill their last line or just spill over.
@@ -156,5 +157,34 @@ func TestNoDoorbellWhileAwake(t *testing.T) {
 	b.Arm()
 	if a.send(p); !rung(b) || a.packets < 4000 {
 		t.Fatalf("the test shows nothing: %d packets crossed, and a parked end's doorbell was rung: %t", a.packets, rung(b))
+	}
+}
+
+// A reader can go to sleep between a Put's look at it and the arrival of that record, if the Put has no fence.
+func TestAReaderThatMissedAMessageIsWoken(t *testing.T) {
+	if runtime.GOARCH != "amd64" || race.Enabled {
+		t.Skip("every Put has its fence here")
+	}
+	poll, flush, arm := func(e *end) { _, _ = e.Poll() }, func(e *end) { e.Flush() }, func(e *end) { e.Arm() }
+	for name, next := range map[string]func(*end){"Poll": poll, "Flush": flush, "Arm": arm} {
+		a, b := connect(t)
+		missed := func(puts int) bool {
+			for range puts {
+				if !a.Ring().Put(0, []byte("8 bytes.")) {
+					t.Fatal("no room")
+				}
+			}
+			b.mine.Sleep.Store(uint64(puts) << 1)
+			next(a)
+			b.mine.Sleep.Store(0)
+			_, _, err := unix.Recvfrom(b.sock.fd, make([]byte, 64), unix.MSG_DONTWAIT)
+			return err == nil
+		}
+		if !missed(1000) {
+			t.Errorf("%s has not woken the reader", name)
+		}
+		if missed(100) {
+			t.Errorf("after %s, a reader that has lately slept was left to a later fence", name)
+		}
 	}
 }

@@ -60,7 +60,7 @@ func BenchmarkPosted(b *testing.B) {
 	cq, out := work.NewCQ(progress.DefaultSpin), make([]work.Completion, window)
 	write := []work.Request{{Kind: work.Write, Buf: make([]byte, 8),
 		Remote: packet.Remote{Known: true, Domain: peer, Len: 8, Key: 9, Access: memory.Write}}}
-	_, err = c.Post(cq, write)
+	_, err = c.Post(nil, cq, write)
 	must(b, err)
 	qp.next.Store(&packet.Packet{Type: packet.Grant, Flags: packet.FlagDirect, ID: 9, W: [4]uint64{uint64(memory.Write) << 8, 8}})
 	for cq.Poll(out) == 0 {
@@ -73,7 +73,7 @@ func BenchmarkPosted(b *testing.B) {
 			doorbells := calls.PostSends
 			for i := 0; i < b.N; i += window {
 				for range window {
-					if _, err := c.Post(cq, op); err != nil {
+					if _, err := c.Post(nil, cq, op); err != nil {
 						b.Fatal(err)
 					}
 				}

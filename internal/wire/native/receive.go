@@ -35,7 +35,7 @@ func (w *Wire) Progress() (provider.Activity, error) {
 		if kind == ring.None {
 			break
 		} else if kind == ring.Packet {
-			w.Packet(b)
+			w.gotRecord(b)
 		} else {
 			w.gotBare(tag, b)
 		}
@@ -46,6 +46,18 @@ func (w *Wire) Progress() (provider.Activity, error) {
 		return w.Proceed(0, w.shared.Check())
 	}
 	return w.Proceed(did, nil)
+}
+
+// gotRecord is Packet for a ring, which has its own way to copy a long piece.
+func (w *Wire) gotRecord(b []byte) {
+	if len(b) >= ring.MinBulk {
+		if room := w.Place(b[:packet.PieceHeader], len(b)-packet.PieceHeader); room != nil {
+			ring.Move(room, b[packet.PieceHeader:])
+			w.Placed()
+			return
+		}
+	}
+	w.Packet(b)
 }
 
 // count does the accounting for any packet. One that follows another in a bundle has taken no receive.
