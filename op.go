@@ -137,6 +137,7 @@ type Completion struct {
 // that it refuses and says why: ErrFull if a queue has no room now, a mistake in
 // the Op, or the end of the connection.
 func (c *Conn) Post(cq *CQ, ops ...Op) (accepted int, err error) {
+	// Every Post is small enough to be inlined. A test holds an Op and a Request alike.
 	return c.l.Post(nil, cq.inner(), *(*[]work.Request)(unsafe.Pointer(&ops)))
 }
 

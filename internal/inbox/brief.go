@@ -6,12 +6,13 @@ import (
 	"github.com/weft/weft/internal/work"
 )
 
-// briefs are the newest posted receives, for as long as messages come in their order and fit.
-// Anything else first has spell make a Receive of each.
+// briefs are the newest posted receives, or else that of a call which is polling, for as long as
+// messages come in their order and fit. Anything else first has Spell make a Receive of each.
 type briefs struct {
 	brief  queue.Ring[brief]
-	member *work.Member // of them all
-	from   *work.Peer   // likewise
+	member *work.Member    // of them all; nil for a call's
+	from   *work.Peer      // likewise
+	met    work.Completion // that call's, if it has a Kind
 }
 
 type brief struct {
@@ -41,10 +42,36 @@ func (in *Inbox) PostBrief(rs []work.Request, from *work.Peer, m *work.Member, d
 	return n
 }
 
-// Spell makes a Receive of each brief.
+// Expect gives an inbox that is Idle the brief of a call, for one poll of a sender. Met follows that.
+func (in *Inbox) Expect(buf []byte, tag, ignore uint64) {
+	b := in.brief.Push()
+	b.buf, b.tag, b.ignore, in.member, in.from, in.met.Kind = buf, tag, ignore, nil, nil, 0
+}
+
+// Met takes that brief back, and returns its completion or else nil.
+func (in *Inbox) Met() *work.Completion {
+	if in.met.Kind != 0 {
+		in.met.From = nil // the call knows, and this would keep the peer alive
+		return &in.met
+	}
+	in.brief.Drop(in.brief.Len())
+	return nil
+}
+
+// outcome returns the completion to fill in for the first brief.
+func (b *briefs) outcome() *work.Completion {
+	if b.member == nil {
+		return &b.met
+	}
+	return b.member.Add()
+}
+
+// Spell makes a Receive of each brief. A call makes its own.
 func (in *Inbox) Spell() {
-	for ; in.brief.Len() > 0; in.member.Briefs-- {
-		b := in.brief.Pop()
-		in.enqueue(in.New(work.Recv, b.buf, Match{From: in.from, Tag: b.tag, Ignore: b.ignore}, in.member, b.id))
+	for in.brief.Len() > 0 {
+		if b := in.brief.Pop(); in.member != nil {
+			in.enqueue(in.New(work.Recv, b.buf, Match{From: in.from, Tag: b.tag, Ignore: b.ignore}, in.member, b.id))
+			in.member.Briefs--
+		}
 	}
 }

@@ -6,11 +6,11 @@ import (
 	"github.com/weft/weft/internal/work"
 )
 
-// A receive is a call that is still spinning, a brief or a record. The first two take only a
-// message that is next in line and fits, and become records for anything else.
+// A receive is a brief, which takes only a message that is next in line and fits, and becomes a record
+// for anything else. A call that polls a ring keeps its brief to itself.
 
-// Received is how all three complete: n receives have their messages, of so many bytes. Cost is
-// the credit of those that were never charged. It reports whether the wire is to be told of credit.
+// Received is how every receive completes: n have their messages, of so many bytes. Cost is the
+// credit of those that were never charged. It reports whether the wire is to be told of credit.
 func (s *Sender) Received(n, bytes, cost int) (due bool) {
 	done := &s.account.Done[work.Recv]
 	done.Ops, done.Bytes = done.Ops+uint64(n), done.Bytes+uint64(bytes)
@@ -32,15 +32,6 @@ func (s *Sender) received(n, bytes, cost int) {
 
 // Idle is the inbox's.
 func (s *Sender) Idle() bool { return s.in.Idle() }
-
-// Straight counts a message of n bytes as received, inside a poll, if it may go to a call that is still spinning.
-func (s *Sender) Straight(n int) bool {
-	if n > s.Room()-MessageCost || !s.in.Idle() {
-		return false
-	}
-	s.received(1, n, n+MessageCost)
-	return true
-}
 
 // Room returns the credit for messages that the wire does not see, which is none while it must.
 func (s *Sender) Room() int {
@@ -81,7 +72,7 @@ func (s *Sender) briefs() []brief {
 // Deliver takes a whole message.
 func (s *Sender) Deliver(h *Header, b []byte) {
 	if bs := s.briefs(); len(bs) > 0 && !h.Confirm && len(b) <= len(bs[0].buf) && (bs[0].tag^h.Tag)&^bs[0].ignore == 0 && !h.Answers() {
-		c := s.in.member.Add()
+		c := s.in.outcome()
 		c.Received(bs[0].id, copy(bs[0].buf, b), h.Tag, s.peer)
 		c.Data, c.HasData, c.Ref = h.Data, h.HasData, h.Ref
 		s.finishBriefs(1, len(b))
@@ -113,11 +104,12 @@ func (s *Sender) Deliver(h *Header, b []byte) {
 // finishBriefs follows the completions of the first n.
 func (s *Sender) finishBriefs(n, bytes int) {
 	in, m := s.in, s.in.member
-	in.brief.Drop(n)
-	m.Briefs -= n
-	s.source.Heat()
-	m.Settle()
-	in.engine.Woke()
+	if in.brief.Drop(n); m != nil {
+		m.Briefs -= n
+		s.source.Heat()
+		m.Settle()
+		in.engine.Woke()
+	}
 	s.received(n, bytes, bytes+n*MessageCost)
 }
 

@@ -18,7 +18,7 @@ const QueueDepth = 1024
 // listAtOnce is how much of a list is done in its call, which holds the lock all the while.
 const listAtOnce = 1 << 20
 
-// An operation is first tried at once, and gets a record only if that cannot be. Send and post
+// An operation is first tried at once, and gets a record only if that cannot be. Send and Post
 // have Port.SendNow written out, which saves a call; keep the three alike.
 
 // send sends to a peer, or if that is nil on the Conn. It takes the lock.
@@ -164,7 +164,7 @@ func (w *worker) usual(r *work.Request) bool {
 }
 
 // Post starts operations that complete on cq, up to the first that it refuses. They are on a
-// peer, or if that is nil on the Conn or the endpoint.
+// peer, or if that is nil on the Conn or the endpoint. A peer's receives take its messages only.
 func (w *worker) Post(p *Peer, cq *work.CQ, rs []work.Request) (accepted int, err error) {
 	w.engine.Lock()
 	l := w.own
@@ -200,6 +200,7 @@ func (w *worker) Post(p *Peer, cq *work.CQ, rs []work.Request) (accepted int, er
 	return 1, nil
 }
 
+// postOne is the rest of Post, for a lone request that is no plain send.
 func (w *worker) postOne(cq *work.CQ, l *link, p *Peer, rs []work.Request, m *work.Member) (accepted int, err error) {
 	switch r := &rs[0]; {
 	case r.Kind == work.Recv && (p == nil || l != nil) && w.inbox.PostBrief(rs, p.base(), m, w.depth) > 0:

@@ -57,7 +57,7 @@ func (s *Source) Push() {
 	switch s.calls++; {
 	case s.state != running:
 	case s.burst.start == 0 && s.calls%pollEvery == 0:
-		s.reclaim()
+		s.reclaim() // a ring that is armed pays for a fence in every message
 		s.poll()
 	case s.burst.start == 0 || s.calls < s.burst.start && s.engine.company == 0:
 		s.Flush()

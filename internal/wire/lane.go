@@ -2,7 +2,6 @@ package wire
 
 import (
 	"github.com/weft/weft/internal/inbox"
-	"github.com/weft/weft/internal/progress"
 	"github.com/weft/weft/internal/provider/ring"
 	"github.com/weft/weft/internal/work"
 )
@@ -17,8 +16,6 @@ type Lane struct {
 
 	Sent, Arrived uint64 // packets
 	Relied        uint64 // how many must arrive for all that completed at Sent to be there
-
-	taker taker
 }
 
 // Open reports whether nothing but room stands in the way of a message of n bytes.
@@ -57,38 +54,4 @@ func (p *Port) Took(n int) (due bool) {
 func (p *Port) Repay() {
 	p.wire.Freed()
 	p.Hurry()
-}
-
-// taker is such a call while it polls a queue pair. Once it has its message, buf and tag are that.
-type taker struct {
-	buf         []byte
-	tag, ignore uint64
-	waits       bool
-}
-
-func (p *Port) TakePolled(buf []byte, tag, ignore uint64) (int, uint64, progress.Step) {
-	if p.Small == 0 || p.InTheWay&Ending != 0 {
-		return 0, 0, progress.Abandon
-	}
-	t := &p.taker
-	t.buf, t.tag, t.ignore, t.waits = buf, tag, ignore, true
-	step := p.Source.PollAlone()
-	if !t.waits {
-		step = progress.Done
-	} else if step == progress.Moved && (!p.Inbox.Idle() || p.Cause != nil) {
-		step = progress.Abandon
-	}
-	n := len(t.buf)
-	t.buf, t.waits = nil, false
-	return n, t.tag, step
-}
-
-// Take gives a message that has nothing but a tag to the call that is polling, if it is that call's.
-func (p *Port) Take(tag uint64, b []byte) bool {
-	t := &p.taker
-	if !t.waits || len(b) > len(t.buf) || (tag^t.tag)&^t.ignore != 0 || !p.Inbox.Straight(len(b)) {
-		return false
-	}
-	t.buf, t.tag, t.waits = t.buf[:copy(t.buf, b)], tag, false
-	return true
 }

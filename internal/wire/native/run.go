@@ -78,9 +78,7 @@ func (w *Wire) readRun() (more bool) {
 
 // gotBare takes a whole message that has nothing but a tag.
 func (w *Wire) gotBare(tag uint64, b []byte) {
-	if !w.Take(tag, b) {
-		w.gotMessage(&inbox.Header{Envelope: work.Envelope{Tag: tag}}, b)
-	}
+	w.gotMessage(&inbox.Header{Envelope: work.Envelope{Tag: tag}}, b)
 	w.Arrived++
 }
 
