@@ -11,9 +11,9 @@ import (
 // Between processors that share a cache, long records cross fastest through it. Between
 // others each line has to be taken back from the reader, and going round the cache is several
 // times faster. Which holds can change at any moment, so the writer tries both now and then.
+// Where a string instruction pays, it beats both.
 const (
-	// MinBulk is the shortest that counts as long.
-	MinBulk = 16 << 10
+	MinBulk = 16 << 10 // the shortest that counts as long
 	// A trial is a lap, to flush out the effect of the other way, and a few copies that are timed.
 	lap, trial = Size / MaxRecord, Size/MaxRecord + 8
 	// Copies between trials. A writer that streams tries less often, since the other way is then very slow.
@@ -27,8 +27,8 @@ type bulk struct {
 
 // Copy fills reserved room.
 func (r *Ring) Copy(room, b []byte) {
-	if len(b) < MinBulk {
-		copy(room, b)
+	if len(b) < MinBulk || stringMoves {
+		Move(room, b)
 		return
 	}
 	turn := r.copies
@@ -54,7 +54,7 @@ func fill(room, b []byte, streaming bool) {
 		stream(room[from:to], b[from:to])
 		room, b = room[to:], b[to:]
 	}
-	Move(room, b)
+	copy(room, b)
 }
 
 // Move copies a record's bytes, in the way that is fastest for their length. The two do not overlap.

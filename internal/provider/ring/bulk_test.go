@@ -7,13 +7,13 @@ import (
 	"time"
 )
 
-func TestLongCopiesAreExactEitherWay(t *testing.T) {
+func TestLongCopiesAreExactEveryWay(t *testing.T) {
 	var r Ring
 	rng, noise, all := rand.New(rand.NewPCG(1, 2)), make([]byte, MaxRecord+line), make([]byte, MaxRecord+2*line)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise) // never fails
 	defer func(was bool) { stringMoves = was }(stringMoves)
-	for i := range 6 * trial {
-		stringMoves = i/2%2 == 0
+	for i := range 8 * trial {
+		stringMoves = i >= 6*trial
 		if i >= 2*trial { // after the trials, each way wins in turn
 			r.best = [2]time.Duration{time.Duration(20 * (i % 2)), 5}
 		}
