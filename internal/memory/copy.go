@@ -16,6 +16,18 @@ func CopyPart(dst, src []byte, all int) {
 	}
 }
 
+// Crosses reports whether this processor has a better way to copy n bytes to or from a ring.
+func Crosses(n int) bool { return n >= 16<<10 && stringsCross }
+
+// Cross is Copy for the bytes of one record, which takes that way if there is one.
+func Cross(dst, src []byte) {
+	if Crosses(len(src)) {
+		moveString(dst[:len(src)], src)
+	} else {
+		copy(dst, src)
+	}
+}
+
 func copyInPieces(dst, src []byte) {
 	for at := 0; at < len(src); at += copyPiece {
 		copy(dst[at:], src[at:min(at+copyPiece, len(src))])

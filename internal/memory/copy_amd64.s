@@ -1,11 +1,11 @@
 #include "textflag.h"
 
-// func isIntel() bool
-TEXT ·isIntel(SB), NOSPLIT, $0-1
-	XORL  AX, AX
+// func cpuid(leaf uint32) (eax, ebx uint32)
+TEXT ·cpuid(SB), NOSPLIT, $0-16
+	MOVL leaf+0(FP), AX
 	CPUID
-	CMPL  BX, $0x756e6547 // "Genu"
-	SETEQ ret+0(FP)
+	MOVL AX, eax+8(FP)
+	MOVL BX, ebx+12(FP)
 	RET
 
 // func moveString(dst, src []byte)

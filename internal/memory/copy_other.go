@@ -2,4 +2,7 @@
 
 package memory
 
-func copyLong(dst, src []byte) { copyInPieces(dst, src) }
+var stringsCross = false
+
+func copyLong(dst, src []byte)   { copyInPieces(dst, src) }
+func moveString(dst, src []byte) { copy(dst, src) }

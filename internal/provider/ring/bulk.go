@@ -4,16 +4,16 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/weft/weft/internal/race"
+	"github.com/weft/weft/internal/memory"
 	"github.com/weft/weft/internal/wait"
 )
 
 // Between processors that share a cache, long records cross fastest through it. Between
 // others each line has to be taken back from the reader, and going round the cache is several
 // times faster. Which holds can change at any moment, so the writer tries both now and then.
-// Where a string instruction pays, it beats both.
+// A processor that has memory.Cross does better than either.
 const (
-	MinBulk = 16 << 10 // the shortest that counts as long
+	minBulk = 16 << 10
 	// A trial is a lap, to flush out the effect of the other way, and a few copies that are timed.
 	lap, trial = Size / MaxRecord, Size/MaxRecord + 8
 	// Copies between trials. A writer that streams tries less often, since the other way is then very slow.
@@ -27,10 +27,14 @@ type bulk struct {
 
 // Copy fills reserved room.
 func (r *Ring) Copy(room, b []byte) {
-	if len(b) < MinBulk || stringMoves {
-		Move(room, b)
-		return
+	if len(b) < minBulk || memory.Crosses(len(b)) {
+		memory.Cross(room, b)
+	} else {
+		r.copyBulk(room, b)
 	}
+}
+
+func (r *Ring) copyBulk(room, b []byte) {
 	turn := r.copies
 	if r.copies++; turn >= 2*trial {
 		streaming := r.best[1] < r.best[0]/2 // the reader pays more for going round than the writer
@@ -55,13 +59,4 @@ func fill(room, b []byte, streaming bool) {
 		room, b = room[to:], b[to:]
 	}
 	copy(room, b)
-}
-
-// Move copies a record's bytes, in the way that is fastest for their length. The two do not overlap.
-func Move(to, from []byte) {
-	if len(from) >= MinBulk && stringMoves && !race.Enabled {
-		moveString(to[:len(from)], from)
-	} else {
-		copy(to, from)
-	}
 }

@@ -7,21 +7,19 @@ import (
 	"time"
 )
 
-func TestLongCopiesAreExactEveryWay(t *testing.T) {
+func TestLongCopiesAreExactEitherWay(t *testing.T) {
 	var r Ring
 	rng, noise, all := rand.New(rand.NewPCG(1, 2)), make([]byte, MaxRecord+line), make([]byte, MaxRecord+2*line)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise) // never fails
-	defer func(was bool) { stringMoves = was }(stringMoves)
-	for i := range 8 * trial {
-		stringMoves = i >= 6*trial
+	for i := range 6 * trial {
 		if i >= 2*trial { // after the trials, each way wins in turn
 			r.best = [2]time.Duration{time.Duration(20 * (i % 2)), 5}
 		}
-		b, at := noise[rng.IntN(line):][:MinBulk+rng.IntN(MaxRecord-MinBulk+1)], rng.IntN(line)
+		b, at := noise[rng.IntN(line):][:minBulk+rng.IntN(MaxRecord-minBulk+1)], rng.IntN(line)
 		want := make([]byte, len(all))
 		copy(want[at:], b)
 		clear(all)
-		if r.Copy(all[at:][:len(b)], b); !bytes.Equal(all, want) {
+		if r.copyBulk(all[at:][:len(b)], b); !bytes.Equal(all, want) {
 			t.Fatalf("copy %d, of %d bytes to offset %d, is wrong", i, len(b), at)
 		}
 	}

@@ -28,18 +28,3 @@ loop:
 	JNZ    loop
 	SFENCE
 	RET
-
-// func signature() uint32
-TEXT ·signature(SB), NOSPLIT, $0-4
-	MOVL $1, AX
-	CPUID
-	MOVL AX, ret+0(FP)
-	RET
-
-// func moveString(to, from []byte)
-TEXT ·moveString(SB), NOSPLIT, $0-48
-	MOVQ to_base+0(FP), DI
-	MOVQ to_len+8(FP), CX
-	MOVQ from_base+24(FP), SI
-	REP; MOVSB
-	RET

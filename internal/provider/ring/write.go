@@ -48,7 +48,7 @@ func (r *Ring) Put(tag uint64, b []byte) bool {
 	}
 	if mine.clear(next); short(len(b)) {
 		moveShort(to, unsafe.Pointer(&b[0]), len(b))
-	} else if len(b) >= MinBulk {
+	} else if len(b) >= minBulk {
 		r.Copy(unsafe.Slice((*byte)(to), len(b)), b)
 	} else if len(b) > 0 {
 		copy(unsafe.Slice((*byte)(to), len(b)), b)

@@ -48,11 +48,11 @@ func (w *Wire) Progress() (provider.Activity, error) {
 	return w.Proceed(did, nil)
 }
 
-// gotRecord is Packet for a ring, which has its own way to copy a long piece.
+// gotRecord is Packet for a ring, which may have its own way to copy a long piece.
 func (w *Wire) gotRecord(b []byte) {
-	if len(b) >= ring.MinBulk {
+	if memory.Crosses(len(b)) {
 		if room := w.Place(b[:packet.PieceHeader], len(b)-packet.PieceHeader); room != nil {
-			ring.Move(room, b[packet.PieceHeader:])
+			memory.Cross(room, b[packet.PieceHeader:])
 			w.Placed()
 			return
 		}

@@ -9,7 +9,6 @@ import (
 	"github.com/weft/weft/internal/packet"
 	"github.com/weft/weft/internal/progress"
 	"github.com/weft/weft/internal/provider"
-	"github.com/weft/weft/internal/provider/ring"
 	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/wire"
 )
@@ -56,7 +55,7 @@ func (w *Wire) serveWrite(p *packet.Packet, payload []byte) {
 	w.Source.Note(provider.Served)
 	b, r, v := w.Slice(p.W[1], p.W[0], uint64(len(payload)), memory.Write)
 	if v == memory.OK {
-		v = r.Touch(func() { ring.Move(b, payload) })
+		v = r.Touch(func() { memory.Cross(b, payload) })
 	}
 	if v != memory.OK {
 		w.refuse(uint32(p.W[1]), v)
