@@ -209,6 +209,25 @@ func TestOnlyThePeerThatWasAskedCanAnswer(t *testing.T) {
 	})
 }
 
+// A Recv that keeps coming back polls for its message itself.
+func TestABusyRecvCanAnswer(t *testing.T) {
+	each(t, func(e *env) {
+		c := e.couple()
+		cq, done, buf, answer := c.a.d.NewCQ(), make([]weft.Completion, 1), make([]byte, 8), make([]byte, 8)
+		for i := range scale(300, 30) {
+			e.postOn(c.toB, cq, weft.Op{Kind: weft.OpCall, Tag: uint64(i), Buf: pattern(8, i), Answer: answer})
+			s, err := c.b.Recv(e.ctx, buf, weft.Match{Ignore: 1<<64 - 1})
+			if e.ok(err); s.Ref == (weft.Ref{}) || s.Tag != uint64(i) || s.From != c.toA {
+				e.Fatalf("request %d came as %+v", i, s)
+			}
+			e.ok(s.From.Answer(e.ctx, s.Ref, buf[:s.N]))
+			e.ok(errOf(cq.Wait(e.ctx, done)))
+			e.ok(done[0].Err)
+			e.same("answer", answer[:done[0].N], pattern(8, i))
+		}
+	})
+}
+
 func TestCallsAndListsAllocateNothing(t *testing.T) {
 	if raceDetector {
 		t.Skip("the race detector allocates")

@@ -14,7 +14,7 @@ import (
 // A processor that has memory.Cross does better than either.
 const (
 	minBulk = 16 << 10
-	// A trial is a lap, to flush out the effect of the other way, and a few copies that are timed.
+	// A trial is a lap of the longest records, to flush out the effect of the other way, and a few copies that are timed.
 	lap, trial = Size / MaxRecord, Size/MaxRecord + 8
 	// Copies between trials. A writer that streams tries less often, since the other way is then very slow.
 	cachedRun, streamedRun = 2 << 10, 8 << 10

@@ -16,7 +16,7 @@
 //
 // Memory order. Go's atomics are sequentially consistent: a store is a release (STLR on
 // arm64), a load an acquire (LDAR), and neither passes another atomic. On amd64 Put gets the same
-// from a plain store of the header and then an atomic one of another word.
+// from a plain store of the header and a fence, which is an atomic store to another word.
 //   - The writer fills the record and clears the next header before it stores the header. The
 //     reader loads the header before it reads the record or the next header. So it sees both
 //     as they were left.
@@ -25,9 +25,9 @@
 //   - A side that parks stores Sleep and then looks at the ring (or at Read) again; the other
 //     stores a header (or Read) and then loads Sleep. No load passes the store before it, so
 //     at least one sees the other, and no wake-up is lost.
-//   - That atomic store, the fence, is a fifth of what a short message costs. So once neither side
-//     has slept for a while, Put leaves it to the next Flush or Sleep. A side that is not asleep
-//     has to poll, and so makes one of those soon.
+//   - The fence can be a fifth of what a short message costs. So once neither side has slept for
+//     a while, Put leaves it to the next Flush or Sleep. A side that is not asleep has to poll its
+//     queue pair, and so makes one of those soon.
 //   - A copy into a granted region comes before the next header's store, so it is visible to
 //     whoever sees that record.
 package ring

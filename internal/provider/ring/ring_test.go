@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"testing"
 
 	"github.com/weft/weft/internal/race"
@@ -190,6 +191,45 @@ func TestRecordsAreLaidOutAsDocumented(t *testing.T) {
 			t.Errorf("at %d: got %x, want %x", c.pos, a.half.Bytes[c.pos:][:len(want)], want)
 		}
 	}
+}
+
+func TestNoMessageRunsPastTheEnd(t *testing.T) {
+	const at = Size - line
+	for _, kind := range []Kind{Message, Tagged} {
+		for n, taken := range map[uint64]bool{line - 8: true, line - 7: false, MaxRecord: false} {
+			a, b := pair(0)
+			b.at = at
+			a.half.header(at).Store(header(at, kind, n))
+			if got, _ := b.Take(make([]byte, MaxRecord), math.MaxInt, 0, 0); got >= 0 != taken {
+				t.Errorf("a record of kind %d with %d bytes, a line before the end, gives %d", kind, n, got)
+			}
+		}
+	}
+}
+
+// A side that is asleep will not poll, and one that has lately slept may well do so again.
+func TestOnlyASideThatStaysAwakeLeavesItsFence(t *testing.T) {
+	if runtime.GOARCH != "amd64" || race.Enabled {
+		t.Skip("every Put has its fence here")
+	}
+	a, _ := pair(0)
+	after := func(when string, puts int, want bool) {
+		for range puts {
+			a.Put(0, nil)
+		}
+		if a.unfenced != want {
+			t.Errorf("%s, unfenced is %t", when, a.unfenced)
+		}
+	}
+	after("at first", waryFor, false)
+	after("later", 1, true)
+	a.Sleep(true)
+	a.Wake()
+	after("after a sleep", waryFor, false)
+	a.Sleep(true)
+	after("asleep", 2*waryFor, false)
+	a.Wake()
+	after("awake again", 1, true)
 }
 
 func TestOldPayloadIsNotTakenForAHeader(t *testing.T) {

@@ -14,7 +14,8 @@
 //   - A receiver that has caught up with a one-way stream of more than eight messages leaves the ring
 //     alone for 4 µs, so that the sender can fill whole cache lines. Requests and answers never pause.
 //   - On amd64 a sender of long messages times ordinary stores against streaming stores every 128 MiB,
-//     or 512 MiB while it streams, and streams if that halves the time.
+//     or 512 MiB while it streams, and streams if that halves the time. From AMD's Zen 5, both sides
+//     use a string instruction instead, which is faster than either.
 //   - process_vm_readv is no faster than the ring. With process_vm_writev, a suspended sender could
 //     write to a buffer after its receive had failed. Neither is used.
 package shm
