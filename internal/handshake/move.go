@@ -260,7 +260,10 @@ func (g *greeting) probe(ctx context.Context, qp provider.QP) (err error) {
 	}
 	maxPacket := min(lim.MaxPacket, theirs.MaxPacket)
 	size := min(maxPacket, probeSize)
-	if err := g.echo(ctx, t, size); errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+	_, shared := qp.(provider.Shared)
+	if err := g.echo(ctx, t, size); err != nil && shared {
+		return fmt.Errorf("it connected, but then the peer did not answer: %w", err)
+	} else if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 		return errs.New(nil, "allow more time, and if that does not help, compare the MTU on both adapters and on every switch between them",
 			"the time ran out before a large packet of %d bytes had crossed (%w)", size, err)
 	} else if err != nil {
@@ -282,10 +285,9 @@ func (g *greeting) echo(ctx context.Context, t *talk, size int) error {
 		want[i] = byte(i % 251)
 	}
 	if g.dialer {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, probeTimeout)
-		defer cancel()
 		if err := t.write(ctx, want); err != nil {
+			return err
+		} else if err := awaitEcho(ctx, t); err != nil {
 			return err
 		}
 	}
@@ -299,6 +301,23 @@ func (g *greeting) echo(ctx context.Context, t *talk, size int) error {
 		return t.write(ctx, want)
 	}
 	return nil
+}
+
+// awaitEcho gives a fabric probeTimeout. That is counted in several waits, so that a dialer which has
+// been suspended does not blame it. Shared memory drops nothing, so there only the peer can be slow.
+func awaitEcho(ctx context.Context, t *talk) (err error) {
+	const waits = 4
+	if _, shared := t.qp.(provider.Shared); shared {
+		return nil
+	}
+	for range waits {
+		part, cancel := context.WithTimeout(ctx, probeTimeout/waits)
+		err = t.until(part, func() bool { return t.have })
+		if cancel(); !errors.Is(err, context.DeadlineExceeded) {
+			break
+		}
+	}
+	return err
 }
 
 func hostOf(a net.Addr) string {
