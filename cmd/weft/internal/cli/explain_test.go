@@ -60,6 +60,7 @@ var mistakes = map[string]string{
 	"internal/handshake/handshake.go": "set to$",
 	"internal/handshake/secret.go":    "Renegotiation",
 	"internal/inbox/claim.go":         "",
+	"internal/link/calls.go":          "NewCQ",
 	"internal/link/identity.go":       "Endpoint.Addr",
 	"internal/link/worker.go":         "",
 	"internal/memory/region.go":       "^Remote",
