@@ -165,7 +165,7 @@ func TestAnUnreachableAdapterCostsOneShortAttempt(t *testing.T) {
 		}
 		// With nothing to fall back on, every dial tries for as long as it may.
 		dialer.Choices = dialer.Choices[:1]
-		if name, why, took := s.meet(dialer, listener); name != "" || took != 5*time.Second || len(near.Dialled()) != 4 {
+		if name, why, took := s.meet(dialer, listener); name != "" || took != 8*time.Second || len(near.Dialled()) != 4 {
 			s.Errorf("over %q after %v: %s", name, took, why)
 		}
 	})

@@ -17,6 +17,7 @@ type greeting struct {
 	opts   provider.Options
 	talk   *talk
 	dialer bool
+	began  time.Time
 	key    []byte // of this handshake, if there is a secret
 	Terms
 }
@@ -24,7 +25,7 @@ type greeting struct {
 // greet exchanges hellos and settles on a provider. After an error it has closed
 // the connection.
 func (h *Host) greet(ctx context.Context, qp provider.QP, opts provider.Options, dialer bool, mine *hello) (*greeting, error) {
-	g := &greeting{host: h, opts: opts, talk: newTalk(qp), dialer: dialer}
+	g := &greeting{host: h, opts: opts, talk: newTalk(qp), dialer: dialer, began: time.Now()}
 	g.QP, g.MaxPacket = qp, qp.Limits().MaxPacket
 	g.Info = Info{Info: qp.Info(), Provider: h.Meeting.Name, Wire: Weft}
 	if err := g.greet(ctx, mine); err != nil {
@@ -35,14 +36,13 @@ func (h *Host) greet(ctx context.Context, qp provider.QP, opts provider.Options,
 }
 
 func (g *greeting) greet(ctx context.Context, mine *hello) error {
-	start := time.Now()
 	if g.dialer {
 		if err := g.talk.send(ctx, step{Hello: mine}); err != nil {
 			return err
 		}
 	}
 	theirs, err := expect(ctx, g.talk, func(s *step) *hello { return s.Hello })
-	took := time.Since(start)
+	took := time.Since(g.began)
 	if err == nil && !g.dialer {
 		mine.Far = theirs.Far && took >= farTrip
 		err = g.talk.send(ctx, step{Hello: mine})
@@ -103,7 +103,7 @@ func (g *greeting) choose(ctx context.Context, order, theirs []string) error {
 			if g.dialer {
 				move = g.follow
 			}
-			why, err := move(ctx, g.host.Choices[i].Provider, slices.Contains(order[at:], g.host.Meeting.Name) && common(g.host.Meeting.Name) >= 0)
+			why, err := move(ctx, g.host.Choices[i].Provider, g.host.recourse(i, order[at+1:], common))
 			if err != nil {
 				return err
 			}

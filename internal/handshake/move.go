@@ -1,7 +1,6 @@
 package handshake
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
@@ -18,10 +17,6 @@ import (
 
 const (
 	tokenSize = 16
-	// probeSize is more than a jumbo frame, where packets may be that large.
-	probeSize    = 9216
-	moveTimeout  = Timeout * 2 / 5
-	probeTimeout = 2 * time.Second
 	// shortAttempt is how long a request may take to reach the listener, if there is another provider to fall back on.
 	shortAttempt = time.Second
 	// hearingGrace is how much longer the listener waits when asked. After a pause of its
@@ -31,7 +26,8 @@ const (
 
 // follow is the dialer's side of a move. The first error is why the move did not
 // work; the second ends the handshake.
-func (g *greeting) follow(ctx context.Context, p provider.Provider, fallback bool) (why, err error) {
+func (g *greeting) follow(ctx context.Context, p provider.Provider, next recourse) (why, err error) {
+	fallback := next == stayOnTCP
 	way, o, why, err := g.pick(ctx, p, fallback)
 	if why != nil || err != nil {
 		return why, err
@@ -44,7 +40,7 @@ func (g *greeting) follow(ctx context.Context, p provider.Provider, fallback boo
 		_, why = known.avoid([]path{way}, met, g.PeerID)
 	}
 	if why == nil {
-		if why, err = g.attempt(ctx, p, way, o, adapter && fallback); err != nil {
+		if why, err = g.attempt(ctx, p, way, o, next.limit(ctx, g.began), adapter && fallback); err != nil {
 			return nil, err
 		}
 		// What is quickly refused where they have met costs nothing, and may pass.
@@ -64,11 +60,7 @@ func (g *greeting) follow(ctx context.Context, p provider.Provider, fallback boo
 }
 
 // attempt dials an offer, with errors as for follow.
-func (g *greeting) attempt(ctx context.Context, p provider.Provider, way path, o *offer, short bool) (why, err error) {
-	limit := moveTimeout
-	if deadline, ok := ctx.Deadline(); ok {
-		limit = min(limit, time.Until(deadline)/2) // the rest is for staying on TCP
-	}
+func (g *greeting) attempt(ctx context.Context, p provider.Provider, way path, o *offer, limit time.Duration, short bool) (why, err error) {
 	attempt, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	// The offer gives a port, never a host.
@@ -125,7 +117,7 @@ func (g *greeting) unheard(ctx context.Context) (bool, error) {
 }
 
 // invite is the listener's side of a move. Its errors are as for follow.
-func (g *greeting) invite(ctx context.Context, p provider.Provider, _ bool) (why, err error) {
+func (g *greeting) invite(ctx context.Context, p provider.Provider, _ recourse) (why, err error) {
 	host, why, err := g.list(ctx, p)
 	if why != nil || err != nil {
 		return why, err
@@ -230,94 +222,6 @@ func (g *greeting) admit(ctx context.Context, ln provider.Listener, token []byte
 			failure = err
 		}
 	}
-}
-
-// probe exchanges limits and then a large packet on qp, and moves to it if they
-// cross in both directions. Otherwise it closes qp.
-func (g *greeting) probe(ctx context.Context, qp provider.QP) (err error) {
-	defer func() {
-		if err != nil {
-			qp.Close()
-		}
-	}()
-	t, lim := newTalk(qp), qp.Limits()
-	mine := step{Probe: &probe{Receives: lim.Receives, MaxPacket: lim.MaxPacket}}
-	adapter, _ := qp.(provider.Adapter)
-	if adapter != nil {
-		mine.Probe.Introduction = adapter.Introduce()
-	}
-	if g.dialer {
-		if err := t.send(ctx, mine); err != nil {
-			return err
-		}
-	}
-	theirs, err := expect(ctx, t, func(s *step) *probe { return s.Probe })
-	if err == nil && !g.dialer {
-		err = t.send(ctx, mine)
-	}
-	if err != nil {
-		return fmt.Errorf("it connected, but no packet crossed: %w", err)
-	}
-	maxPacket := min(lim.MaxPacket, theirs.MaxPacket)
-	size := min(maxPacket, probeSize)
-	_, shared := qp.(provider.Shared)
-	if err := g.echo(ctx, t, size); err != nil && shared {
-		return fmt.Errorf("it connected, but then the peer did not answer: %w", err)
-	} else if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
-		return errs.New(nil, "allow more time, and if that does not help, compare the MTU on both adapters and on every switch between them",
-			"the time ran out before a large packet of %d bytes had crossed (%w)", size, err)
-	} else if err != nil {
-		return errs.New(nil, "check that the MTU is the same on both adapters and on every switch between them",
-			"small packets cross, but a large one of %d bytes does not (%v)", size, err)
-	}
-	if g.Lifeline, g.QP = g.QP, qp; adapter != nil {
-		adapter.Meet(theirs.Introduction)
-	}
-	g.PeerReceives, g.MaxPacket = theirs.Receives, maxPacket
-	info := qp.Info()
-	g.Info.Device, g.Info.CRC, g.Info.TrafficClass, g.Info.RetransmitTimeout = info.Device, info.CRC, info.TrafficClass, info.RetransmitTimeout
-	return nil
-}
-
-func (g *greeting) echo(ctx context.Context, t *talk, size int) error {
-	want := make([]byte, size)
-	for i := range want {
-		want[i] = byte(i % 251)
-	}
-	if g.dialer {
-		if err := t.write(ctx, want); err != nil {
-			return err
-		} else if err := awaitEcho(ctx, t); err != nil {
-			return err
-		}
-	}
-	got, err := t.read(ctx)
-	switch {
-	case err != nil:
-		return err
-	case !bytes.Equal(got, want):
-		return errors.New("it arrived damaged")
-	case !g.dialer:
-		return t.write(ctx, want)
-	}
-	return nil
-}
-
-// awaitEcho gives a fabric probeTimeout. That is counted in several waits, so that a dialer which has
-// been suspended does not blame it. Shared memory drops nothing, so there only the peer can be slow.
-func awaitEcho(ctx context.Context, t *talk) (err error) {
-	const waits = 4
-	if _, shared := t.qp.(provider.Shared); shared {
-		return nil
-	}
-	for range waits {
-		part, cancel := context.WithTimeout(ctx, probeTimeout/waits)
-		err = t.until(part, func() bool { return t.have })
-		if cancel(); !errors.Is(err, context.DeadlineExceeded) {
-			break
-		}
-	}
-	return err
 }
 
 func hostOf(a net.Addr) string {

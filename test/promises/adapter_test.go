@@ -332,9 +332,9 @@ func TestRelaxedOrderingKeepsThePromises(t *testing.T) {
 
 func TestAnEndpointsPeersShareQueues(t *testing.T) {
 	e, f := ownFabric(t)
-	n := 5000
+	n, atOnce := 5000, 100
 	if testing.Short() || stretch(1) > 1 {
-		n = 200
+		n, atOnce = 200, 10 // on a busy host, an emulated processor takes over 0.1 s for each dial
 	}
 	server, clients := e.node(), e.open()
 	mine := func() simulated.Stats { return f.Of(0) }
@@ -342,7 +342,7 @@ func TestAnEndpointsPeersShareQueues(t *testing.T) {
 	var nodes []node
 	var peers []*weft.Peer
 	for len(peers) < n {
-		batch := min(max(len(peers), 1), 100, n-len(peers))
+		batch := min(max(len(peers), 1), atOnce, n-len(peers))
 		for range batch {
 			nodes = append(nodes, e.nodeAt(clients, anyPort(), nil))
 			peers = append(peers, e.peer(nodes[len(peers)], server))

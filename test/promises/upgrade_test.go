@@ -40,6 +40,25 @@ func TestADeadlineInTheProbeIsADeadline(t *testing.T) {
 	e.is("Dial", errOf(e.open().Dial(e.soon(10*moment), l.Addr().String(), nil)), context.DeadlineExceeded)
 }
 
+// The probe gets to the listener, but its answer is too late.
+func TestTheLastProviderHasMostOfTheTime(t *testing.T) {
+	t.Parallel()
+	e, f := ownFabric(t)
+	limit := 4*time.Second + stretch(time.Second)
+	f.Delay(limit * 11 / 20)
+	var log logbook
+	l := e.listen(e.open(log.attach), nil)
+	d, began := e.open(), time.Now()
+	e.is("Dial", errOf(d.Dial(e.ctx, l.Addr().String(), &weft.ConnConfig{DialTimeout: limit})), context.DeadlineExceeded)
+	if took := time.Since(began); took < limit*3/4 {
+		e.Errorf("it gave up after %v of %v", took, limit)
+	}
+	e.eventually("the listener reports it", func() bool { return log.String() != "" })
+	if strings.Contains(log.String(), "small packets cross") {
+		e.Errorf("the listener blames the MTU: %s", &log)
+	}
+}
+
 func TestFallbackGivesItsReason(t *testing.T) {
 	for _, c := range []struct {
 		name, reason string

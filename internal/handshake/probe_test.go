@@ -3,6 +3,8 @@ package handshake
 import (
 	"context"
 	"errors"
+	"io"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -62,5 +64,29 @@ func TestOnlyAFabricIsBlamedForALargePacket(t *testing.T) {
 				t.Errorf("%s: %v", name, err)
 			}
 		})
+	}
+}
+
+func TestAMissingEchoIsExplained(t *testing.T) {
+	over, cancel := context.WithTimeout(t.Context(), 0)
+	defer cancel()
+	fabric := struct{ provider.QP }{}
+	for _, c := range []struct {
+		ctx    context.Context
+		qp     provider.QP
+		dialer bool
+		err    error
+		says   string
+	}{
+		{t.Context(), fabric, true, context.DeadlineExceeded, "small packets cross"},
+		{t.Context(), &mirror{}, true, context.DeadlineExceeded, "the peer did not answer"},
+		{over, fabric, true, context.DeadlineExceeded, "allow more time"},
+		{t.Context(), fabric, true, io.EOF, "unless it was being closed"},
+		{t.Context(), fabric, false, io.EOF, "called off"},
+		{t.Context(), fabric, false, context.Canceled, "called off"},
+	} {
+		if err := (&greeting{dialer: c.dialer}).noEcho(c.ctx, c.qp, probeSize, c.err); !strings.Contains(err.Error(), c.says) {
+			t.Errorf("%v: want %q", err, c.says)
+		}
 	}
 }
