@@ -28,6 +28,7 @@ func (d *domain) catchUp() {
 // takeBacklog may also close it, which is for when the program may not call again soon.
 func (d *domain) takeBacklog(closing bool) {
 	b := d.backlog
+	// Nothing preempts this loop, so the holder must never wait for Go. It is always C, which only adds a slot.
 	for !atomic.CompareAndSwapInt32((*int32)(&b.locked), 0, 1) {
 		wait.Yield()
 	}

@@ -78,8 +78,10 @@ static void start_once(void)
 	struct sigaction now;
 	pthread_t thread;
 	// Go passes on only to the handlers that it has seen. One for faults is left alone: it could not trace the stack back through Go's.
+	// So is SIGURG. Go's can reach a thread that is back in the program, and if handled would fail its call with EINTR.
+	// Unhandled it is dropped, and a goroutine stops at its next function call instead.
 	for (int s = 1; s < NSIG; s++)
-		if (gos[s].sa_handler != before[s].sa_handler && sigaction(s, NULL, &now) == 0 && now.sa_handler == before[s].sa_handler &&
+		if (s != SIGURG && gos[s].sa_handler != before[s].sa_handler && sigaction(s, NULL, &now) == 0 && now.sa_handler == before[s].sa_handler &&
 		    (now.sa_handler == SIG_DFL || (s != SIGSEGV && s != SIGBUS && s != SIGFPE)))
 			sigaction(s, &gos[s], NULL);
 	weft_mind_signals();
@@ -148,14 +150,8 @@ void weft_free(void *p)
 
 bool weft_sleep(uint32_t *word, uint32_t seen, int64_t nanoseconds)
 {
-	sigset_t gos_own, old;
-	sigemptyset(&gos_own);
-	sigaddset(&gos_own, SIGURG);
-	pthread_sigmask(SIG_BLOCK, &gos_own, &old);
 	struct timespec limit = {nanoseconds / 1000000000, nanoseconds % 1000000000}; // with which no handler restarts it
-	bool interrupted = syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, &limit) != 0 && errno == EINTR;
-	pthread_sigmask(SIG_SETMASK, &old, NULL);
-	return interrupted;
+	return syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, &limit) != 0 && errno == EINTR;
 }
 
 void weft_wake(uint32_t *word)

@@ -768,7 +768,7 @@ int main(int argc, char **argv)
 		NAMED(late_counter), NAMED(late_server), NAMED(flood),
 #ifndef _WIN32
 		NAMED(unused),	 NAMED(fork),	  NAMED(killed),       NAMED(delivery),	     NAMED(early),	NAMED(exit),	NAMED(threads),	    NAMED(signals),
-		NAMED(interrupted), NAMED(own_fault), NAMED(many_receives), NAMED(many_sends), NAMED(computing),
+		NAMED(interrupted), NAMED(undisturbed), NAMED(own_fault), NAMED(many_receives), NAMED(many_sends), NAMED(computing),
 #endif
 	};
 	bool found = argc == 1;

@@ -300,6 +300,27 @@ static void check_interrupted(void)
 	unpair();
 }
 
+static void *call_and_doze(void *unused)
+{
+	GIVES(fi_cq_read(b.rx, &(struct fi_cq_tagged_entry){0}, 1), -FI_EAGAIN);
+	for (int i = 0; i < 20; i++)
+		OK(usleep(10000));
+	woken++;
+	return NULL;
+}
+
+// Go sends SIGURG to a thread that it finds in weft. One that comes late must not interrupt the program's next call.
+static void check_undisturbed(void)
+{
+	pthread_t thread;
+	pair();
+	OK(pthread_create(&thread, NULL, call_and_doze, NULL));
+	for (; !woken; usleep(1000))
+		pthread_kill(thread, SIGURG);
+	OK(pthread_join(thread, NULL));
+	unpair();
+}
+
 // A program's handler for faults stays in place, so that it can trace the stack.
 static void check_own_fault(void)
 {
